@@ -1,0 +1,1 @@
+"""Fractal Monte Carlo."""

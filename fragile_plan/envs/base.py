@@ -1,0 +1,165 @@
+"""The contract between a swarm and a simulator."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any, Self
+
+import gymnasium
+import numpy as np
+
+from fragile_plan.errors import InvalidValueError
+from fragile_plan.states import StateDict, StatesEnv, StatesModel
+
+
+class Environment(ABC):
+    """A simulator that steps a batch of saved states.
+
+    A subclass writes ``reset`` and ``step``, and sets ``action_space`` so that a model can be
+    chosen for it. ``step`` must be a pure function of its arguments: a stochastic simulator keeps
+    its random state in ``states``, and writes ``reseed`` too. Everything else is optional.
+
+    Attributes:
+        action_space: The Gymnasium space of one walker's action.
+        default_dt: Simulator steps to hold an action for, unless the user says otherwise.
+        default_samples_per_step: The planning budget, unless the user says otherwise.
+        n_replayed: Steps repeated so far only to restore a state.
+    """
+
+    action_space: gymnasium.Space[Any] | None = None
+    default_dt: int = 1
+    default_samples_per_step: int = 256
+    n_replayed: int = 0
+
+    @abstractmethod
+    def reset(self, batch_size: int = 1, *, seed: int | None = None) -> StatesEnv:
+        """Return ``batch_size`` walkers at the start of the episode that ``seed`` fixes."""
+
+    @abstractmethod
+    def step(self, model_states: StatesModel, env_states: StatesEnv) -> StatesEnv:
+        """Hold each walker's action for its ``dt``, and return where that leads.
+
+        A walker stops early when it dies or ends. To have that counted, add the field
+        ``n_steps``, (n,): the steps really taken. Add ``action_masks``, (n, n_actions), to
+        restrict discrete actions.
+        """
+
+    def get_params_dict(self) -> StateDict:
+        """Return the ``state_dict`` of this environment's fields."""
+        return self.reset(1, seed=0).get_params_dict()
+
+    @property
+    def name(self) -> str:
+        """What messages and results call this environment."""
+        return vars(self).get("name", type(self).__name__)
+
+    @name.setter
+    def name(self, name: str) -> None:
+        vars(self)["name"] = name
+
+    @property
+    def uses_chance(self) -> bool:
+        """Whether a step may have drawn random numbers. It can turn true during a run."""
+        return type(self).reseed is not Environment.reseed
+
+    def reseed(self, env_states: StatesEnv, seeds: np.ndarray) -> StatesEnv:
+        """Return the same walkers, each with the random future that its seed, (n,), fixes.
+
+        ``StepSwarm`` plans on reseeded states, so that it cannot foresee the real episode.
+        """
+        return env_states
+
+    def capture(self, live_env: Any) -> StatesEnv:
+        """Return the present state of the user's own environment as one walker, untouched."""
+        raise InvalidValueError(
+            f"{self.name} cannot read the state of {live_env!r}. Pass the current StatesEnv "
+            "instead, or give the environment a capture(live_env) method."
+        )
+
+    def advance(self, model_states: StatesModel, env_states: StatesEnv, dts: np.ndarray) -> None:
+        """Step a swarm's walkers in place. Override it only to save the copies made here.
+
+        Args:
+            model_states: The actions. Their ``dt`` is replaced by ``dts``.
+            env_states: Overwritten. ``rewards`` is float64, and the flags are bool.
+            dts: (n,) int64, steps to take, where 0 leaves a walker untouched. On return, the
+                steps really taken.
+        """
+        rows = np.flatnonzero(dts)
+        if not len(rows):
+            return
+        moves = model_states.take(rows)
+        moves.update(dt=dts[rows])
+        outcome = self.step(moves, env_states.take(rows))
+        env_states.put(rows, self.checked(outcome, len(rows)))
+        dts[rows] = outcome.get("n_steps", dts[rows])
+
+    def checked(self, outcome: StatesEnv, batch_size: int) -> StatesEnv:
+        """Return what ``reset`` or ``step`` gave in the standard types, without ``n_steps``."""
+        if not isinstance(outcome, StatesEnv) or outcome.n != batch_size:
+            raise InvalidValueError(
+                f"{self.name} returned {outcome!r}: return a StatesEnv of {batch_size} walkers."
+            )
+        fields = {name: array for name, array in outcome.items() if name != "n_steps"}
+        for name, dtype in (("rewards", np.float64), ("oobs", bool), ("terminals", bool)):
+            array = fields[name]
+            if array.size != len(array) or array.dtype.kind not in "biuf":
+                raise InvalidValueError(
+                    f"{self.name} returned {name} of shape {array.shape} and type {array.dtype}, "
+                    f"starting with {array[0]!r}: return one number for each walker, shape "
+                    f"({batch_size},)."
+                )
+            fields[name] = array.reshape(-1).astype(dtype, copy=False)
+        return StatesEnv._of(batch_size, fields)
+
+    def act(self, env_states: StatesEnv, action: Any, dt: int) -> tuple[StatesEnv, int]:
+        """Play one move of the real episode. Return the new walker and the steps taken.
+
+        It differs from ``step`` only where looking ahead is more cautious than the episode
+        itself: a lost Atari life kills a walker, but the game goes on.
+        """
+        outcome = self.step(StatesModel(1, actions=np.asarray(action)[None], dt=dt), env_states)
+        return self.checked(outcome, 1), int(outcome.get("n_steps", [dt])[0])
+
+    def replay(self, seed: int, actions: np.ndarray, dts: np.ndarray) -> np.ndarray:
+        """Play a plan from ``reset(seed=seed)`` and return each move's reward, (n_moves,).
+
+        Adapters play it on a fresh stock environment, with no state restored.
+        """
+        state = self.reset(1, seed=seed)
+        rewards = np.zeros(len(dts))
+        for move, (action, dt) in enumerate(zip(actions, dts, strict=True)):
+            state, _ = self.act(state, action, int(dt))
+            rewards[move] = state.rewards[0]
+        return rewards
+
+    def frames(self, seed: int, actions: np.ndarray, dts: np.ndarray) -> Iterator[np.ndarray]:
+        """Play a plan and yield a picture, (height, width, 3) uint8, at the start and each step."""
+        raise InvalidValueError(
+            f"{self.name} cannot be drawn. Give it a frames(seed, actions, dts) method."
+        )
+
+    @property
+    def frames_per_second(self) -> float:
+        """The rate at which ``frames`` play in real time."""
+        return 30.0
+
+    def recipe(self) -> dict[str, Any] | None:
+        """Return JSON values from which ``from_recipe`` builds this environment, if any can."""
+        return None
+
+    def pack_states(self, states: np.ndarray) -> Any:
+        """Return a ``states`` field as arrays, bytes and JSON values, for a checkpoint."""
+        return states
+
+    def unpack_states(self, packed: Any) -> np.ndarray:
+        """Undo ``pack_states``."""
+        return packed
+
+    def close(self) -> None:  # noqa: B027 (most environments hold nothing)
+        """Release processes, windows and emulators."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

@@ -1,0 +1,1 @@
+"""Numba kernels. Each takes a whole batch and is cached on disk."""

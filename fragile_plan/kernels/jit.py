@@ -1,0 +1,54 @@
+"""How kernels are compiled: cached on disk, and threaded only when the batch is large."""
+
+import threading
+import types
+from collections.abc import Callable
+from typing import Any
+
+import numba
+
+# Below this many walkers, waking threads costs more than they save.
+THREADED_FROM = 8192
+# Numba's fallback threading layer aborts the process if two Python threads enter it at once.
+_THREADS_IN_USE = threading.Lock()
+
+
+def kernel(function: Callable[..., Any] | None = None, **options: Any) -> Any:
+    """Compile with ``numba.njit``, cached on disk. Use as ``@kernel`` or ``@kernel(**options)``.
+
+    Division by zero gives NumPy's infinities, since a check in the loop would stop vectorising.
+    """
+    if function is None:
+        return lambda decorated: kernel(decorated, **options)
+    options = {"error_model": "numpy", **options}
+    try:
+        return numba.njit(cache=True, **options)(function)
+    except RuntimeError as error:
+        if "no locator available" not in str(error):
+            raise
+        # No folder is writable, or the function has no source file: compile in every process.
+        return numba.njit(**options)(function)
+
+
+class ThreadedKernel:
+    """A function with ``numba.prange`` loops, compiled with and without threads as needed.
+
+    Call it as ``instance.for_size(n)(*arguments)``. Numba's own setting gives the thread count.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.serial = kernel(function)
+        # Numba's cache ignores compiler options, so the threaded build needs a name of its own.
+        twin = types.FunctionType(
+            function.__code__, function.__globals__, closure=function.__closure__
+        )
+        twin.__qualname__ = f"{function.__qualname__}_threaded"
+        self._parallel = kernel(twin, parallel=True)
+
+    def for_size(self, n_walkers: int) -> Callable[..., Any]:
+        """Return the build that is faster for a batch of this size."""
+        return self.serial if n_walkers < THREADED_FROM else self._threaded
+
+    def _threaded(self, *arguments: Any) -> Any:
+        with _THREADS_IN_USE:
+            return self._parallel(*arguments)
