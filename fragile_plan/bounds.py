@@ -1,0 +1,84 @@
+"""A box in float64, and its conversion from the forms in which people write bounds."""
+
+from typing import Any
+
+import numpy as np
+
+from fragile_plan.errors import InvalidValueError
+
+_FORMS = "use a list of (low, high) pairs, Bounds(low=, high=), a Gymnasium Box or SciPy's Bounds"
+
+
+def _as_floats(name: str, values: Any, missing: float) -> np.ndarray:
+    try:
+        items = np.array(values, dtype=object)
+        items[np.equal(items, np.array(None))] = missing
+        return np.atleast_1d(items.astype(np.float64))
+    except (TypeError, ValueError) as error:
+        raise InvalidValueError(f"{name}={values!r}: bounds must be numbers.") from error
+
+
+class Bounds:
+    """A box. None or an infinity leaves a side open, and low equal to high fixes an axis.
+
+    Args:
+        low: Lower limits, broadcast against ``high``.
+        high: Upper limits.
+        shape: Shape of a point, for when both limits are single numbers.
+    """
+
+    def __init__(
+        self, *, low: Any = -np.inf, high: Any = np.inf, shape: tuple[int, ...] | None = None
+    ) -> None:
+        lows, highs = _as_floats("low", low, -np.inf), _as_floats("high", high, np.inf)
+        try:
+            full = np.broadcast_shapes(lows.shape, highs.shape, () if shape is None else shape)
+        except ValueError as error:
+            raise InvalidValueError(
+                f"low has shape {lows.shape} and high {highs.shape}: give one of each per axis."
+            ) from error
+        self.low = np.broadcast_to(lows, full).copy()
+        self.high = np.broadcast_to(highs, full).copy()
+        if not self.low.size:
+            raise InvalidValueError(f"The bounds have no axis: {_FORMS}.")
+        empty = ~(self.low <= self.high) | (self.low == np.inf) | (self.high == -np.inf)
+        if empty.any():
+            axis = int(np.flatnonzero(empty)[0])
+            raise InvalidValueError(
+                f"Axis {axis} has low={self.low.flat[axis]} and high={self.high.flat[axis]}: "
+                "low must be a number no greater than high."
+            )
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of one point."""
+        return self.low.shape
+
+    def contains(self, points: np.ndarray) -> np.ndarray:
+        """Return whether each of ``points``, (n, *shape), lies in the box: (n,)."""
+        inside = (points >= self.low) & (points <= self.high)
+        return inside.all(axis=tuple(range(-self.low.ndim, 0)))
+
+    def clip(self, points: np.ndarray) -> np.ndarray:
+        """Return the nearest points of the box."""
+        return np.clip(points, self.low, self.high)
+
+    def __len__(self) -> int:
+        return len(self.low)
+
+    def __repr__(self) -> str:
+        return f"Bounds(low={self.low.tolist()}, high={self.high.tolist()})"
+
+
+def as_bounds(bounds: Any) -> Bounds:
+    """Accept (low, high) pairs, a Gymnasium ``Box``, or SciPy's, judo's or our ``Bounds``."""
+    if isinstance(bounds, Bounds):
+        return bounds
+    for low, high in (("low", "high"), ("lb", "ub")):
+        if hasattr(bounds, low) and hasattr(bounds, high):
+            return Bounds(low=getattr(bounds, low), high=getattr(bounds, high))
+    try:
+        lows, highs = zip(*bounds, strict=True)
+    except (TypeError, ValueError) as error:
+        raise InvalidValueError(f"bounds={bounds!r}: {_FORMS}.") from error
+    return Bounds(low=lows, high=highs)
