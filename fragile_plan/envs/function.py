@@ -1,0 +1,201 @@
+"""A function to optimise, as an environment."""
+
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from fragile_plan.bounds import Bounds, as_bounds
+from fragile_plan.checks import check_callable, check_int, check_seed
+from fragile_plan.envs.base import Environment
+from fragile_plan.errors import InvalidValueError
+from fragile_plan.states import StateDict, StatesEnv, StatesModel
+
+# People write such numbers to mean "no limit", and starting that far out only overflows.
+_AS_GOOD_AS_OPEN = 1e30
+_DOMAIN_DRAWS = 200_000
+
+
+def start_box(bounds: Bounds, centre: np.ndarray | None = None) -> Bounds:
+    """Return the finite part of ``bounds`` in which a search starts.
+
+    An open side is closed at a distance of 2 x max(1, |centre|) from ``centre``, which is by
+    default the point of the box nearest to the origin.
+    """
+    centre = bounds.clip(np.zeros(bounds.shape) if centre is None else centre)
+    reach = 2.0 * np.maximum(1.0, np.abs(centre))
+    return Bounds(
+        low=np.where(bounds.low / reach > -_AS_GOOD_AS_OPEN / 4, bounds.low, centre - reach),
+        high=np.where(bounds.high / reach < _AS_GOOD_AS_OPEN / 4, bounds.high, centre + reach),
+    )
+
+
+def as_numbers(returned: Any, shape: tuple[int, ...], source: str) -> np.ndarray:
+    """Return a float64 copy, of ``shape``, of what the user's ``source`` returned."""
+    try:
+        array = np.array(returned)
+        if array.dtype == object:  # Fractions and the like; unlike astype, float refuses None.
+            array = np.array([float(item) for item in array.flat]).reshape(array.shape)
+    except (TypeError, ValueError):
+        array = np.array("")
+    if array.dtype.kind in "biuf":
+        if array.shape == shape:
+            return array.astype(np.float64, copy=False)
+        if array.squeeze().shape == tuple(size for size in shape if size != 1):
+            return array.astype(np.float64, copy=False).reshape(shape)
+    got = f"shape {array.shape}" if array.dtype.kind in "biuf" else f"{returned!r:.80}"
+    wanted = f"real numbers of shape {shape}" if shape else "one real number"
+    raise InvalidValueError(f"{source} returned {got}: return {wanted}.")
+
+
+class Function(Environment):
+    """An environment whose actions are added to a point and whose rewards are a function's values.
+
+    A point outside the bounds or the domain is ``oobs``, and the function is not called there.
+    A point whose value is not finite is ``oobs`` too. Either keeps the reward that it had before.
+    ``dt`` is ignored, and a sample is one evaluation. A model that knows where it wants to go may
+    give the field ``points``, which is then used in place of the sum and its rounding error.
+
+    Args:
+        function: Maps a batch of points, (n, D), to their values, (n,). It gets a copy. None
+            is for a ``FunctionMapper`` that is driven by ``ask`` and ``tell``.
+        bounds: (low, high) pairs, or any other form that ``as_bounds`` takes.
+        custom_domain_check: Maps a batch of points to (n,) flags, True outside the domain.
+        jac: Maps a batch of points to their gradients, (n, D); or True if ``function`` returns
+            (values, gradients). Walkers then have the field ``gradients``.
+    """
+
+    def __init__(
+        self,
+        function: Callable[[np.ndarray], Any] | None,
+        bounds: Any,
+        custom_domain_check: Callable[[np.ndarray], Any] | None = None,
+        *,
+        jac: Callable[[np.ndarray], Any] | bool | None = None,
+    ) -> None:
+        for name, value in (("function", function), ("custom_domain_check", custom_domain_check)):
+            if value is not None:
+                check_callable(name, value)
+        if not (jac is None or isinstance(jac, bool) or callable(jac)):
+            raise InvalidValueError(f"jac={jac!r}: pass a function, True or None.")
+        self.function = function
+        self.bounds = as_bounds(bounds)
+        self.custom_domain_check = custom_domain_check
+        self.jac = None if jac is False else jac
+        self.name = getattr(function, "__name__", type(self).__name__)
+        box = start_box(self.bounds)
+        reach = 0.1 * (box.high - box.low)
+        self.action_space = gymnasium.spaces.Box(-reach, reach, dtype=np.float64)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of one point."""
+        return self.bounds.shape
+
+    def get_params_dict(self) -> StateDict:
+        """Return the ``state_dict`` of the fields, without calling the function."""
+        return self.unevaluated(np.zeros((1, *self.shape))).get_params_dict()
+
+    def outside(self, points: np.ndarray) -> np.ndarray:
+        """Return whether each of ``points``, (n, D), is outside the bounds or the domain: (n,)."""
+        allowed = (points >= self.bounds.low) & (points <= self.bounds.high) & np.isfinite(points)
+        outside = ~allowed.reshape(len(points), self.bounds.low.size).all(axis=1)
+        if self.custom_domain_check is not None and not outside.all():
+            rows = np.flatnonzero(~outside)
+            flags = self.custom_domain_check(points[rows])
+            outside[rows] = as_numbers(flags, rows.shape, "custom_domain_check") != 0
+        return outside
+
+    def sample(self, n_points: int, rng: np.random.Generator) -> np.ndarray:
+        """Return points, (n_points, D), drawn uniformly from the domain."""
+        box = start_box(self.bounds)
+        points, drawn = np.empty((0, *self.shape)), 0
+        while len(points) < n_points:
+            if drawn > _DOMAIN_DRAWS:
+                if len(points):
+                    return points[np.arange(n_points) % len(points)]
+                raise InvalidValueError(
+                    f"custom_domain_check refused all of {drawn} random points. It must return "
+                    "True outside the domain; if it does, tighten the bounds."
+                )
+            size = max(n_points, min(drawn, 1024))
+            draws = box.clip(rng.uniform(box.low, box.high, (size, *self.shape)))
+            points, drawn = np.concatenate([points, draws[~self.outside(draws)]]), drawn + size
+        return points[:n_points]
+
+    def evaluate(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        """Return the values, (n,), and any gradients, (n, D), of points inside the domain."""
+        if self.function is None:
+            raise InvalidValueError("function=None cannot be evaluated: use ask() and tell().")
+        values, gradients = self.function(points.copy()), None
+        if self.jac is True:
+            if not isinstance(values, tuple | list) or len(values) != 2:
+                raise InvalidValueError(
+                    f"{self.name} returned {values!r:.80}: with jac=True, return (value, gradient)."
+                )
+            values, gradients = values
+        values = as_numbers(values, (len(points),), self.name)
+        if self.jac is None:
+            return values, None
+        if callable(self.jac):
+            gradients = self.jac(points.copy())
+        return values, as_numbers(gradients, points.shape, f"The gradient of {self.name}")
+
+    def unevaluated(self, points: np.ndarray) -> StatesEnv:
+        """Return walkers at ``points``, (n, D), with a reward of 0 and no evaluation spent."""
+        n = len(points)
+        fields = {
+            "states": points.copy(),
+            "observs": points.copy(),
+            "rewards": np.zeros(n),
+            "oobs": np.zeros(n, dtype=bool),
+            "terminals": np.zeros(n, dtype=bool),
+        }
+        if self.jac is not None:
+            fields["gradients"] = np.zeros(points.shape)
+        return StatesEnv._of(n, fields)
+
+    def reset(self, batch_size: int = 1, *, seed: int | None = None) -> StatesEnv:
+        """Return walkers at random points of the domain, with the function's values there."""
+        rng = np.random.default_rng(check_seed(seed))
+        walkers = self.unevaluated(self.sample(check_int("batch_size", batch_size), rng))
+        if self.function is not None:
+            self._score(walkers, np.arange(walkers.n))
+        return walkers
+
+    def step(self, model_states: StatesModel, env_states: StatesEnv) -> StatesEnv:
+        """Move each walker by its action. The field ``n_steps`` counts the evaluations made."""
+        walkers = self.unevaluated(self.destinations(model_states, env_states))
+        walkers.rewards[:] = env_states.rewards
+        walkers.oobs[:] = self.outside(walkers.states)
+        n_steps = (~walkers.oobs).astype(np.int64)
+        self._score(walkers, np.flatnonzero(n_steps))
+        walkers.update(n_steps=n_steps)
+        return walkers
+
+    def destinations(self, model_states: StatesModel, env_states: StatesEnv) -> np.ndarray:
+        """Return the points, (n, D), to which the model's actions lead."""
+        absolute = "points" in model_states
+        moves = model_states.per_walker("points" if absolute else "actions")
+        if moves.size != len(moves) * self.bounds.low.size:
+            raise InvalidValueError(
+                f"The actions have shape {moves.shape}: {self.name} needs one of shape "
+                f"{self.shape} for each walker."
+            )
+        moves = moves.reshape(len(moves), *self.shape).astype(np.float64, copy=False)
+        if absolute:
+            return moves
+        # Walkers built by hand often have only observations.
+        placed = env_states.states.shape[1:] == self.shape
+        return env_states.per_walker("states" if placed else "observs") + moves
+
+    def _score(self, walkers: StatesEnv, rows: np.ndarray) -> None:
+        if not len(rows):
+            return
+        values, gradients = self.evaluate(walkers.states[rows])
+        finite = np.isfinite(values)
+        walkers.rewards[rows[finite]] = values[finite]
+        walkers.oobs[rows] = ~finite
+        if gradients is not None:
+            walkers["gradients"][rows] = gradients
