@@ -1,0 +1,131 @@
+"""What all adapters of Gymnasium environments share: playing plans on a stock copy."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from fragile_plan.envs import registry
+from fragile_plan.envs.actions import ActionFormat
+from fragile_plan.envs.base import Environment
+from fragile_plan.envs.blueprint import Blueprint
+from fragile_plan.envs.layers import Settings, all_layers, comes_from, identical
+from fragile_plan.envs.plangym import as_gymnasium
+from fragile_plan.envs.rendering import picture_of
+from fragile_plan.errors import InvalidValueError
+
+IsDead = bool | Callable[[Any, float, dict[str, Any]], bool] | None
+
+
+class Adapter(Environment):
+    """An environment that stands for a Gymnasium one.
+
+    Attributes:
+        method: How states are saved and restored.
+        observation_space: The space of one walker's ``observs``.
+    """
+
+    method: str
+    observation_space: gymnasium.Space[Any]
+    _blueprint: Blueprint
+    _actions: ActionFormat
+    # Options of make_env that the stock environment knows nothing about.
+    _own_options: dict[str, Any]
+    # Attributes that hold simulators. Another process makes its own, on first use.
+    _local: tuple[str, ...] = ("_settings",)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in self._local}
+
+    def _play(self, env: Any, seed: int, actions: Any, dts: Any) -> Iterator[tuple[int, float]]:
+        """Yield the index of the move and the reward after each step, until the episode ends."""
+        plan = self._actions.plan(actions, dts)
+        env.reset(seed=int(seed))
+        yield -1, 0.0
+        for move, (action, dt) in enumerate(plan):
+            for _ in range(dt):
+                given = action if self._actions.is_discrete else action.copy()
+                _, reward, terminated, truncated, _ = env.step(given)
+                yield move, as_reward(reward, self.name)
+                if terminated or truncated:
+                    return
+
+    def replay(self, seed: int, actions: np.ndarray, dts: np.ndarray) -> np.ndarray:
+        rewards = np.zeros(len(dts))
+        with self._blueprint.borrowed() as env:
+            for move, reward in self._play(env, seed, actions, dts):
+                if move >= 0:
+                    rewards[move] += reward
+        return rewards
+
+    def frames(self, seed: int, actions: np.ndarray, dts: np.ndarray) -> Iterator[np.ndarray]:
+        with self._blueprint.borrowed() as env:
+            for _ in self._play(env, seed, actions, dts):
+                yield picture_of(env, self.name)
+
+    @property
+    def frames_per_second(self) -> float:
+        simulator = all_layers(self._blueprint.build())[-1]
+        if comes_from(simulator, "ale_py"):
+            return 60.0 / float(np.mean(simulator._frameskip))
+        return float(getattr(simulator, "metadata", {}).get("render_fps") or 30.0)
+
+    def recipe(self) -> dict[str, Any] | None:
+        if self._recipe is None or any(map(callable, self._own_options.values())):
+            return None
+        return {"id": self._recipe["id"], "options": self._recipe["options"] | self._own_options}
+
+    @functools.cached_property
+    def _recipe(self) -> dict[str, Any] | None:
+        if self._blueprint.shared:
+            return None
+        with self._blueprint.borrowed() as env:
+            recipe = registry.guess_recipe(env)
+            if recipe is None:
+                return None
+            spec = registry.find_spec(recipe["id"])
+            try:
+                stock = registry.make_stock(spec, registry.make_keywords(spec, recipe["options"]))
+            except InvalidValueError:  # JSON turned a tuple into a list, say.
+                return None
+            with stock:
+                return recipe if identical(stock, env) else None
+
+    @functools.cached_property
+    def _settings(self) -> Settings:
+        return Settings(self._blueprint.build())
+
+    def _checked_live(self, live_env: Any) -> Any:
+        """Return the user's environment if it is of the planned kind."""
+        env = as_gymnasium(live_env)
+        if not isinstance(env, gymnasium.Env):
+            raise InvalidValueError(f"live_env={live_env!r}: pass the Gymnasium environment.")
+        if difference := self._difference(env):
+            raise InvalidValueError(
+                f"The live environment is not the {self.name} that was planned for: "
+                f"{difference}. Build the planner from the live environment itself."
+            )
+        if any(vars(layer).get("_has_reset") is False for layer in all_layers(env)):
+            raise self._not_reset()
+        return env
+
+    def _difference(self, env: Any) -> str | None:
+        return self._settings.difference(env)
+
+    def _not_reset(self) -> InvalidValueError:
+        return InvalidValueError(f"The live {self.name} has no episode yet: call its reset first.")
+
+
+def as_reward(reward: Any, owner: str) -> float:
+    """Return what a step paid as a float, or name the environment and the value."""
+    if not isinstance(reward, float | int):
+        array = np.asarray(reward)
+        if array.size != 1 or array.dtype.kind not in "biuf":
+            raise InvalidValueError(f"{owner} returned the reward {reward!r}: return one number.")
+        reward = array.item()
+    if not math.isfinite(reward):
+        raise InvalidValueError(f"{owner} returned the reward {reward}: return a finite number.")
+    return float(reward)

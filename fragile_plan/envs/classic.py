@@ -1,0 +1,120 @@
+"""Gymnasium's classic-control tasks on compiled dynamics."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+
+from fragile_plan.checks import check_seed
+from fragile_plan.envs import dynamics
+from fragile_plan.envs.adapter import Adapter
+from fragile_plan.envs.blueprint import Blueprint
+from fragile_plan.envs.compiled import CompiledEnvironment
+from fragile_plan.envs.layers import Settings, layers_of
+from fragile_plan.states import StatesEnv, StatesModel
+
+
+class _Task(NamedTuple):
+    step: Callable[..., dynamics.Outcome]
+    observe: Callable[[np.ndarray], Any] | None
+
+
+_TASKS = {
+    "cartpole.CartPoleEnv": _Task(dynamics.cartpole, None),
+    "pendulum.PendulumEnv": _Task(dynamics.pendulum, dynamics.observe_pendulum),
+    "acrobot.AcrobotEnv": _Task(dynamics.acrobot, dynamics.observe_acrobot),
+    "mountain_car.MountainCarEnv": _Task(dynamics.mountain_car, None),
+    "continuous_mountain_car.Continuous_MountainCarEnv": _Task(
+        dynamics.continuous_mountain_car, dynamics.observe_car
+    ),
+}
+_STEPS_COMPARED = 48
+
+
+def _task_of(simulator: Any) -> _Task | None:
+    path = f"{type(simulator).__module__}.{type(simulator).__qualname__}"
+    return _TASKS.get(path.removeprefix("gymnasium.envs.classic_control."))
+
+
+def compiled_twin(env: Any, blueprint: Blueprint, name: str) -> "ClassicControl | None":
+    """Return the compiled version of ``env`` if it is a stock task, with or without time limit."""
+    *wrappers, simulator = layers_of(env)
+    kinds = [type(wrapper) for wrapper in wrappers]
+    if _task_of(simulator) is None or kinds not in ([], [gymnasium.wrappers.TimeLimit]):
+        return None
+    if not blueprint.is_cheap or Settings(type(simulator)()).difference(simulator):
+        return None
+    if any(wrapper._action_space is not None for wrapper in wrappers):
+        return None
+    twin = ClassicControl(blueprint, name)
+    # Another release of Gymnasium, a patched class or another maths library would show here.
+    return twin if twin.agrees_with_stock() else None
+
+
+class ClassicControl(CompiledEnvironment, Adapter):
+    """Episodes start in Gymnasium and go on in a kernel, with the same result to the last bit."""
+
+    _observation_dtype = np.float32
+
+    def __init__(self, blueprint: Blueprint, name: str) -> None:
+        self._blueprint, self._own_options = blueprint, {}
+        *wrappers, self._simulator = layers_of(blueprint.build())
+        task = _task_of(self._simulator)
+        if task is None:
+            raise TypeError(f"{name} has no compiled dynamics.")
+        self._task = task
+        super().__init__(
+            task.step,
+            None,
+            self._simulator.action_space,
+            observe=task.observe,
+            max_steps=wrappers[0]._max_episode_steps if wrappers else None,
+            name=name,
+        )
+        self.observation_space = self._simulator.observation_space
+
+    def _first_state(self, seed: int) -> np.ndarray:
+        self._simulator.reset(seed=seed)
+        return self._state_of(self._simulator)
+
+    def _state_of(self, simulator: Any) -> np.ndarray:
+        state = np.asarray(simulator.state)
+        if self._task.step is dynamics.continuous_mountain_car:
+            state = np.append(state, state.dtype == np.float32)
+        return state.astype(np.float64)
+
+    def _walkers_like(self, simulator: Any, steps: int, batch_size: int) -> StatesEnv:
+        walkers = self._walkers_at(self._state_of(simulator), steps, batch_size)
+        if self._task.step is dynamics.acrobot:  # Its first observation is computed in float32.
+            walkers.observs[:] = simulator._get_ob()
+        return walkers
+
+    def reset(self, batch_size: int = 1, *, seed: int | None = None) -> StatesEnv:
+        self._first_state(check_seed(seed))
+        return self._walkers_like(self._simulator, 0, batch_size)
+
+    def capture(self, live_env: Any) -> StatesEnv:
+        *wrappers, simulator = layers_of(self._checked_live(live_env))
+        if getattr(simulator, "state", None) is None:
+            raise self._not_reset()
+        steps = (wrappers[0]._elapsed_steps or 0) if wrappers else 0
+        return self._walkers_like(simulator, steps, 1)
+
+    def agrees_with_stock(self) -> bool:
+        """Return whether a short episode gives Gymnasium's very states and rewards."""
+        walker, stock = self.reset(seed=0), self._simulator
+        actions = self._actions.sample(np.random.default_rng(0), _STEPS_COMPARED)
+        for action in actions:
+            walker = self.step(StatesModel._of(1, {"actions": action[None], "dt": _ONE}), walker)
+            observation, reward, terminated, _, _ = stock.step(action)
+            ours = (*walker.states[0, : self._size], *walker.observs[0], walker.rewards[0])
+            ended = walker.oobs[0] or walker.terminals[0]
+            if ours != (*self._state_of(stock), *observation, reward) or terminated > ended:
+                return False
+            if ended:
+                return bool(terminated) or walker.states[0, self._size] == self.max_steps
+        return True
+
+
+_ONE = np.ones(1, np.int64)

@@ -1,0 +1,212 @@
+"""An environment as a stack of layers: its wrappers, outermost first, then the simulator."""
+
+import dis
+import functools
+import types
+from collections.abc import Iterable
+from typing import Any
+
+import gymnasium
+
+from fragile_plan.envs.values import is_plain, same
+
+# Wrappers that only watch. Private copies drop them: planning must not write videos or logs.
+_WATCHERS = {
+    "gymnasium": {
+        "HumanRendering",
+        "OrderEnforcing",
+        "PassiveEnvChecker",
+        "RecordEpisodeStatistics",
+        "RecordVideo",
+        "RenderCollection",
+    },
+    "stable_baselines3": {"Monitor"},
+}
+# Attributes that describe or draw an environment, and have no say in what a step does.
+_DESCRIPTIONS = frozenset(
+    """
+    spec _cached_spec _saved_kwargs _ezpickle_args _ezpickle_kwargs metadata _metadata
+    render_mode _render_mode _gym_env_kwargs mujoco_renderer _np_random_seed
+    """.split()  # noqa: SIM905
+)
+_DRAWING_SIZES = frozenset(
+    """
+    width height camera_id camera_name screen_width screen_height screen_dim screen_size
+    window_size cell_size highlight
+    """.split()  # noqa: SIM905
+)
+_DRAWING_PACKAGES = ("pygame", "pyglet", "glfw", "OpenGL", "matplotlib")
+
+
+def comes_from(value: Any, *packages: str) -> bool:
+    """Return whether the class of ``value``, or a base of it, is defined under ``packages``."""
+    return _is_defined_under(type(value), packages)  # type: ignore[arg-type]
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_defined_under(kind: type, packages: tuple[str, ...]) -> bool:
+    prefixes = tuple(f"{package}." for package in packages)
+    return any(f"{base.__module__}.".startswith(prefixes) for base in kind.__mro__)
+
+
+def link_name(layer: Any) -> str | None:
+    """Return the attribute that holds the next layer, or None at the simulator."""
+    if isinstance(layer, gymnasium.Wrapper):
+        return "env"
+    return getattr(type(layer), "inner_attribute", None) or (
+        "_gym_env" if isinstance(vars(layer).get("_gym_env"), gymnasium.Env) else None
+    )
+
+
+def all_layers(env: Any) -> list[Any]:
+    """Return every layer."""
+    stack = [env]
+    while name := link_name(stack[-1]):
+        stack.append(getattr(stack[-1], name))
+    return stack
+
+
+def only_watches(layer: Any) -> bool:
+    """Return whether a layer leaves actions, observations, rewards and endings alone."""
+    kind = type(layer)
+    return kind.__name__ in _WATCHERS.get(kind.__module__.partition(".")[0], ())
+
+
+def layers_of(env: Any) -> list[Any]:
+    """Return the layers that have a say in the episode."""
+    return [layer for layer in all_layers(env) if not only_watches(layer)]
+
+
+def is_drawing(value: Any) -> bool:
+    """Return whether ``value`` is a window, clock or sprite, which rendering makes as needed."""
+    if isinstance(value, list) and value:
+        value = value[0]
+    return comes_from(value, *_DRAWING_PACKAGES)
+
+
+def contents_of(layer: Any) -> dict[str, Any]:
+    """Return the attributes of a layer that can bear on a step."""
+    link = link_name(layer)
+    return {
+        name: value
+        for name, value in vars(layer).items()
+        if name != link and name not in _DESCRIPTIONS and not is_drawing(value)
+    }
+
+
+def fixed_names(layer: Any) -> set[str]:
+    """Return the mutable attributes that are known never to change in a step or reset."""
+    names = {name for name, value in vars(layer).items() if isinstance(value, gymnasium.Space)}
+    kind = type(layer)
+    if kind.__module__.startswith("gymnasium.envs.toy_text"):
+        names |= {"P", "desc", "initial_state_distrib", "locs", "locs_colors", "_cliff"}
+    if comes_from(layer, "gymnasium.envs.mujoco"):
+        names |= {"model", "observation_structure"}
+        if kind.__module__.startswith("gymnasium."):
+            names |= {"init_qpos", "init_qvel"}
+    if comes_from(layer, "ale_py"):
+        names.add("_action_set")
+    return names & set(vars(layer))
+
+
+@functools.cache
+def _assigned_by(kind: type) -> frozenset[str]:
+    """Return the attributes that any method but the constructor assigns to."""
+    members = [
+        getattr(member, "fset", member)
+        for base in kind.__mro__
+        for name, member in vars(base).items()
+        if name != "__init__"
+    ]
+    codes = [member.__code__ for member in members if isinstance(member, types.FunctionType)]
+    return frozenset(
+        step.argval
+        for code in codes
+        for step in dis.get_instructions(code)
+        if step.opname == "STORE_ATTR"
+    )
+
+
+class Settings:
+    """What makes an environment the kind that it is, as opposed to its state.
+
+    Args:
+        env: A private copy.
+        changing: Further names that are known to be state.
+    """
+
+    def __init__(self, env: Any, changing: Iterable[str] = ()) -> None:
+        stack = layers_of(env)
+        self._kinds = [type(layer) for layer in stack]
+        self._skipped = _DESCRIPTIONS.union(changing, *map(_assigned_by, self._kinds))
+        self._settings = []
+        for layer in stack:
+            fixed = fixed_names(layer)
+            stock = type(layer).__module__.startswith(("gymnasium.", "ale_py."))
+            self._settings.append(
+                {
+                    name: value
+                    for name, value in contents_of(layer).items()
+                    if not (stock and name in _DRAWING_SIZES)
+                    and (name in fixed or (is_plain(value) and name not in self._skipped))
+                }
+            )
+        self._own_names = [set(vars(layer)) for layer in stack]
+
+    def difference(self, env: Any) -> str | None:
+        """Return how ``env`` is of another kind, or None."""
+        stack = layers_of(env)
+        if [type(layer) for layer in stack] != self._kinds:
+            theirs = " > ".join(type(layer).__name__ for layer in stack)
+            return f"it is {theirs}, not {' > '.join(kind.__name__ for kind in self._kinds)}"
+        for layer, settings, own in zip(stack, self._settings, self._own_names, strict=True):
+            kind, held = type(layer), vars(layer)
+            overridden = {
+                name: getattr(kind, name)
+                for name in held.keys() - own - self._skipped
+                if hasattr(kind, name)
+            }
+            for name, ours in (settings | overridden).items():
+                if not _same_setting(ours, theirs := held.get(name)):
+                    values = f" is {theirs!r}, not {ours!r}" if is_plain(ours) else " differs"
+                    return f"{kind.__name__}.{name}{values}"
+        return None
+
+
+def _same_setting(ours: Any, theirs: Any) -> bool:
+    if type(ours) is float or type(ours) is dict:  # Large transition tables compare fast this way.
+        equal = ours == theirs if type(ours) is type(theirs) else False
+        if equal is True:
+            return True
+    if type(ours).__name__ == "MjModel" == type(theirs).__name__:
+        return same(_physics_of(ours), _physics_of(theirs))
+    return same(ours, theirs)
+
+
+def _physics_of(model: Any) -> list[Any]:
+    options = [getattr(model.opt, name) for name in _physics_names(type(model.opt), "")]
+    parts = ("body_", "dof_", "jnt_", "geom_", "actuator_", "tendon_", "eq_", "pair_", "qpos")
+    return options + [getattr(model, name) for name in _physics_names(type(model), parts)]
+
+
+@functools.cache
+def _physics_names(kind: type, prefixes: str | tuple[str, ...]) -> list[str]:
+    names = (name for name, member in vars(kind).items() if isinstance(member, property))
+    return [name for name in names if name.startswith(prefixes) and name[0] != "_"]
+
+
+def identical(a: Any, b: Any) -> bool:
+    """Return whether two private copies start an episode with equal attributes. Resets both."""
+    if Settings(a).difference(b):
+        return False
+    a.reset(seed=0)
+    b.reset(seed=0)
+    pairs = list(zip(layers_of(a), layers_of(b), strict=True))
+    seen = {(id(ours), id(theirs)) for ours, theirs in pairs}
+    for ours, theirs in pairs:
+        mine, other = contents_of(ours), contents_of(theirs)
+        for name in (mine.keys() & other.keys()) - fixed_names(ours) - _DRAWING_SIZES:
+            native = comes_from(mine[name], "mujoco", "Box2D", "ale_py")
+            if not native and not same(mine[name], other[name], seen):
+                return False
+    return True

@@ -1,0 +1,111 @@
+"""``make_env``: the one way in, which picks the fastest exact adapter."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium
+
+from fragile_plan.checks import check_bool
+from fragile_plan.envs import registry
+from fragile_plan.envs.adapter import IsDead
+from fragile_plan.envs.base import Environment
+from fragile_plan.envs.blueprint import Blueprint
+from fragile_plan.envs.classic import compiled_twin
+from fragile_plan.envs.layers import all_layers
+from fragile_plan.envs.plangym import as_gymnasium
+from fragile_plan.errors import FileFormatError, InvalidValueError, UnknownOptionError
+
+_KINDS = (
+    "pass a Gymnasium id, a Gymnasium or plangym environment, an Environment, or a function that "
+    "returns one"
+)
+
+
+def make_env(
+    env: Any, *, is_dead: IsDead = None, general: bool = False, **options: Any
+) -> Environment:
+    """Return ``env`` as an ``Environment``. Planning happens on private copies of it.
+
+    Args:
+        env: A Gymnasium id, a Gymnasium or plangym environment, an ``Environment`` (returned as
+            it is), or a function that returns one of those.
+        is_dead: Whether ``terminated`` is death rather than a goal: True, False, or a function
+            of the last step's (observation, reward, info). By default, the rewards decide.
+        general: Use the general adapter even where a faster one exists.
+        **options: For an id only: arguments of ``gymnasium.make``, and ``sticky_actions``, the
+            chance that an Atari frame repeats the action before.
+
+    Raises:
+        InexactEnvironmentError: No way of restoring a state repeats its outcome.
+    """
+    general = check_bool("general", general)
+    if not (is_dead is None or isinstance(is_dead, bool) or callable(is_dead)):
+        raise InvalidValueError(
+            f"is_dead={is_dead!r}: use True, False, or a function of (observation, reward, info)."
+        )
+    if isinstance(env, str):
+        spec = registry.find_spec(env)
+        build = functools.partial(registry.make_stock, spec, registry.make_keywords(spec, options))
+        return _adapt(build(), build, is_dead, general)
+    factory = None
+    if callable(env) and not isinstance(as_gymnasium(env), Environment | gymnasium.Env):
+        factory, env = env, env()
+        if isinstance(env, str):
+            return make_env(env, is_dead=is_dead, general=general, **options)
+    if options:
+        raise UnknownOptionError(
+            f"make_env has no option {next(iter(options))!r} for an environment that is already "
+            "built. Use is_dead or general, or pass an id to have it made with other options."
+        )
+    if isinstance(env, Environment):
+        if is_dead is not None or general:
+            raise InvalidValueError(
+                f"{env.name} is already an Environment, and sets oobs and terminals itself: "
+                "leave out is_dead and general."
+            )
+        return env
+    if not isinstance(as_gymnasium(env), gymnasium.Env):
+        batched = isinstance(env, gymnasium.vector.VectorEnv)
+        fix = "pass one environment, not a vector of them" if batched else _KINDS
+        raise InvalidValueError(f"env={env!r}: {fix}.")
+    rebuild = None if factory is None else functools.partial(_call, factory)
+    return _adapt(as_gymnasium(env), rebuild, is_dead, general)
+
+
+def _call(factory: Callable[[], Any]) -> Any:
+    return as_gymnasium(factory())
+
+
+def _adapt(
+    env: Any, factory: Callable[[], Any] | None, is_dead: IsDead, general: bool
+) -> Environment:
+    blueprint, name = Blueprint(env, factory), _name_of(env)
+    if is_dead is None and not general and (twin := compiled_twin(env, blueprint, name)):
+        return twin
+    raise NotImplementedError(name)
+
+
+def _name_of(env: Any) -> str:
+    simulator = all_layers(env)[-1]
+    spec = vars(simulator).get("spec")
+    return getattr(spec, "id", None) or vars(simulator).get("_name") or type(simulator).__name__
+
+
+def from_recipe(recipe: Any) -> Environment:
+    """Build the environment whose ``recipe()`` this is. Only registered ids are accepted."""
+    is_recipe = (
+        isinstance(recipe, dict)
+        and recipe.keys() == {"id", "options"}
+        and isinstance(recipe["id"], str)
+        and isinstance(recipe["options"], dict)
+        and "env" not in recipe["options"]
+    )
+    if not is_recipe:
+        raise FileFormatError(f"{recipe!r} does not describe an environment.")
+    if ":" in recipe["id"]:
+        raise FileFormatError(
+            f"The environment {recipe['id']!r} names a module, and a file may not import one. "
+            "Build the environment yourself and pass it as env."
+        )
+    return make_env(recipe["id"], **recipe["options"])

@@ -1,0 +1,150 @@
+"""From an id to a stock Gymnasium environment, and from an environment back to its id."""
+
+import difflib
+import importlib.util
+import inspect
+import json
+import re
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec, load_env_creator
+
+from fragile_plan.checks import check_float, check_int, check_option_names
+from fragile_plan.envs.layers import comes_from, layers_of
+from fragile_plan.errors import InvalidValueError, import_extra, missing_extra
+
+# An Atari id means the plain emulator: `dt` skips frames, and chance is asked for by name.
+ATARI_DEFAULTS = {"frameskip": 1, "repeat_action_probability": 0.0, "obs_type": "ram"}
+# The family in an entry point's path, with the package and the extra that it needs.
+_EXTRAS = {"mujoco": ("mujoco", "mujoco"), "box2d": ("Box2D", "box2d")}
+
+
+def find_spec(env_id: str) -> EnvSpec:
+    """Return what is registered as ``env_id``, or say in one line which id was meant."""
+    module, _, name = env_id.rpartition(":")
+    if module:
+        try:
+            importlib.import_module(module)
+        except ModuleNotFoundError as error:
+            raise InvalidValueError(f"env={env_id!r}: {error}. Install it first.") from error
+    if name not in gymnasium.registry:
+        _register_plugins(name)
+    spec = gymnasium.registry.get(name)
+    versions = [known for known in gymnasium.registry.values() if _stem(known.id) == name]
+    if spec is None and versions:
+        spec = max(versions, key=lambda known: known.version or 0)
+    if spec is None:
+        raise InvalidValueError(f"env={env_id!r} is not registered. {_advice(name)}")
+    return spec
+
+
+def _register_plugins(name: str) -> None:
+    if name.lower().startswith("ale/") or "NoFrameskip-" in name:
+        import_extra("ale_py", "atari", name)
+    package = "minigrid" if name.lower().startswith(("minigrid", "babyai")) else "ale_py"
+    if importlib.util.find_spec(package):
+        importlib.import_module(package)
+
+
+def _stem(env_id: str) -> str:
+    return re.sub(r"-v\d+$", "", env_id)
+
+
+def _advice(name: str) -> str:
+    by_version = sorted(gymnasium.registry.values(), key=lambda spec: spec.version or 0)
+    newest = {_stem(spec.id).lower().removeprefix("ale/"): spec.id for spec in by_version}
+    exact = [known for known in gymnasium.registry if known.lower() == name.lower()]
+    close = difflib.get_close_matches(_stem(name).lower().removeprefix("ale/"), newest, 1, 0.75)
+    if exact or close:
+        return f"Did you mean {exact[0] if exact else newest[close[0]]!r}?"
+    if not importlib.util.find_spec("ale_py"):
+        return 'If it is an Atari game, run: pip install "fragile_plan[atari]"'
+    return "Import the package that registers it; gymnasium.pprint_registry() lists the ids."
+
+
+def is_atari(spec: EnvSpec) -> bool:
+    """Return whether ``spec`` is a game of the Arcade Learning Environment."""
+    return isinstance(spec.entry_point, str) and spec.entry_point.startswith("ale_py")
+
+
+def make_keywords(spec: EnvSpec, options: dict[str, Any]) -> dict[str, Any]:
+    """Check the user's options, and return the keyword arguments of ``gymnasium.make``."""
+    creator: Any = spec.entry_point
+    if isinstance(creator, str):
+        for family, (package, extra) in _EXTRAS.items():
+            if creator.startswith(f"gymnasium.envs.{family}") and not importlib.util.find_spec(
+                package
+            ):
+                raise missing_extra(package, extra, spec.id)
+        creator = load_env_creator(creator)
+    known = _keyword_names(creator)
+    if known is not None:
+        known |= {"is_dead", "general", "max_episode_steps", "disable_env_checker"}
+        check_option_names(
+            spec.id, options, known | ({"sticky_actions"} if is_atari(spec) else set())
+        )
+    keywords = dict(options)
+    if keywords.get("max_episode_steps") not in (None, -1):
+        keywords["max_episode_steps"] = check_int("max_episode_steps", options["max_episode_steps"])
+    if not is_atari(spec):
+        return keywords
+    for name in ("sticky_actions", "repeat_action_probability"):
+        if name in options:
+            keywords.pop(name)
+            chance = check_float(name, options[name], 0.0, 1.0)
+    if "sticky_actions" in options or "repeat_action_probability" in options:
+        keywords["repeat_action_probability"] = chance
+    return ATARI_DEFAULTS | keywords
+
+
+def _keyword_names(creator: Any) -> set[str] | None:
+    """Return the keywords that ``creator`` takes, following ``**kwargs``, or None for any."""
+    chain = [creator]
+    if isinstance(creator, type):
+        chain = [vars(base)["__init__"] for base in creator.__mro__ if "__init__" in vars(base)]
+        chain = [init for init in chain if init not in (object.__init__, _EZPICKLE_INIT)]
+    names: set[str] = set()
+    for function in chain:
+        parameters = inspect.signature(function).parameters.values()
+        names |= {p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+        if all(p.kind is not p.VAR_KEYWORD for p in parameters):
+            return names - {"self"}
+    return None if chain else names
+
+
+_EZPICKLE_INIT = gymnasium.utils.EzPickle.__init__
+
+
+def make_stock(spec: EnvSpec, keywords: dict[str, Any]) -> gymnasium.Env[Any, Any]:
+    """Call ``gymnasium.make``, turning its complaints into ours."""
+    try:
+        return gymnasium.make(spec, **keywords)
+    except (gymnasium.error.Error, AssertionError, KeyError) as error:
+        raise InvalidValueError(f"{spec.id} cannot be made with {keywords}: {error}") from error
+
+
+def guess_recipe(env: Any) -> dict[str, Any] | None:
+    """Return the id and JSON options that seem to build ``env``. The caller must verify them."""
+    stack = layers_of(env)
+    own = vars(stack[-1]).get("spec")
+    spec = gymnasium.registry.get(own.id) if isinstance(own, EnvSpec) else None
+    limits = [layer._max_episode_steps for layer in stack if _is_time_limit(layer)]
+    if own is None or spec is None or spec.entry_point != own.entry_point:
+        return None
+    defaults = spec.kwargs | (ATARI_DEFAULTS if is_atari(spec) else {})
+    given = dict(own.kwargs)
+    if comes_from(stack[-1], "ale_py"):
+        given |= {name: stack[-1]._ezpickle_kwargs[name] for name in ATARI_DEFAULTS}
+    given.pop("render_mode", None)
+    options = {k: v for k, v in given.items() if k not in defaults or repr(defaults[k]) != repr(v)}
+    if (limits[0] if limits else None) != spec.max_episode_steps:
+        options["max_episode_steps"] = limits[0] if limits else -1
+    try:
+        return {"id": spec.id, "options": json.loads(json.dumps(options, allow_nan=False))}
+    except (TypeError, ValueError):  # An option that JSON cannot hold.
+        return None
+
+
+def _is_time_limit(layer: Any) -> bool:
+    return type(layer) is gymnasium.wrappers.TimeLimit

@@ -1,0 +1,59 @@
+"""Pictures of a private copy of an environment, with or without a display."""
+
+import ctypes.util
+import os
+import sys
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from fragile_plan.envs.layers import all_layers, comes_from
+from fragile_plan.errors import InvalidValueError, MissingExtraError, missing_extra
+
+
+def picture_of(env: Any, name: str) -> np.ndarray:
+    """Return what the simulator of ``env`` looks like now: (height, width, 3) uint8."""
+    simulator = all_layers(env)[-1]
+    if hasattr(simulator, "get_image"):
+        picture = simulator.get_image()
+    elif "rgb_array" in getattr(simulator, "metadata", {}).get("render_modes", ()):
+        picture = _render(simulator, name)
+    else:
+        picture = None
+    if np.ndim(picture) != 3:
+        raise InvalidValueError(f"{name} cannot be drawn: give it the render mode 'rgb_array'.")
+    return np.array(picture[:, :, :3], np.uint8, order="C")
+
+
+def _render(simulator: Any, name: str) -> Any:
+    mode, simulator.render_mode = simulator.render_mode, "rgb_array"
+    try:
+        is_mujoco = comes_from(simulator, "gymnasium.envs.mujoco")
+        if is_mujoco and simulator.mujoco_renderer.viewer is None:
+            return _render_first_mujoco(simulator, name)
+        return simulator.render()
+    except gymnasium.error.DependencyNotInstalled as error:
+        raise missing_extra("pygame", "viz", f"Drawing {name}") from error
+    finally:
+        simulator.render_mode = mode
+
+
+def _render_first_mujoco(simulator: Any, name: str) -> Any:
+    """Open the OpenGL context. Gymnasium would try a window first, even with no display."""
+    if sys.platform != "linux" or os.environ.keys() & {"MUJOCO_GL", "DISPLAY", "WAYLAND_DISPLAY"}:
+        return simulator.render()
+    failure = None
+    for backend, library in (("egl", "EGL"), ("osmesa", "OSMesa")):
+        if ctypes.util.find_library(library):
+            os.environ["MUJOCO_GL"] = backend
+            try:
+                return simulator.render()
+            except (ImportError, RuntimeError, AttributeError) as error:
+                failure = error
+            finally:
+                del os.environ["MUJOCO_GL"]
+    raise MissingExtraError(
+        f"Drawing {name} with no display needs EGL or OSMesa. On Debian or Ubuntu, run: "
+        "apt install libegl1 libegl-mesa0 libgl1-mesa-dri"
+    ) from failure

@@ -1,0 +1,92 @@
+"""Compiling a loop around a user's functions, so that they are inlined and still cached on disk.
+
+Numba cannot cache a kernel that takes a function as an argument or from a closure. So the loop
+is copied with the functions as its globals, under a name that is a digest of all they depend on.
+"""
+
+import hashlib
+import os
+import sys
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numba
+import numpy as np
+
+from fragile_plan.kernels.jit import ThreadedKernel
+
+_KERNELS: dict[str, ThreadedKernel] = {}
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """Return ``function`` for use inside a kernel. One that is already jitted keeps its options."""
+    if hasattr(function, "py_func"):
+        return function
+    return numba.njit(error_model="numpy", forceinline=True)(function)
+
+
+def specialise(loop: Any, **constants: Any) -> ThreadedKernel:
+    """Return the kernel of ``loop`` with ``constants`` in place of the globals of those names."""
+    copy = types.FunctionType(loop.__code__, loop.__globals__ | constants)
+    digest = hashlib.blake2b(digest_size=10)
+    for part in _ingredients(copy, (), set()):
+        digest.update(part if isinstance(part, bytes) else repr(part).encode())
+    copy.__qualname__ = f"{loop.__qualname__}_{digest.hexdigest()}"
+    if copy.__qualname__ not in _KERNELS:
+        _KERNELS[copy.__qualname__] = ThreadedKernel(copy)
+    return _KERNELS[copy.__qualname__]
+
+
+def _ingredients(value: Any, names: tuple[str, ...], seen: set[Any]) -> Iterator[Any]:
+    """Yield all that Numba freezes into machine code when a function refers to ``value``.
+
+    ``names`` are those that the referring function uses, perhaps as attributes of a module.
+    """
+    if isinstance(value, np.ndarray):
+        yield from (value.dtype, value.shape, value.tobytes())
+    elif isinstance(value, tuple):
+        yield type(value).__name__, getattr(value, "_fields", len(value))
+        for item in value:
+            yield from _ingredients(item, names, seen)
+    elif isinstance(value, types.ModuleType):
+        yield value.__name__, vars(value).get("__version__")
+        if not _is_library(value.__name__) and (value, names) not in seen:
+            seen.add((value, names))
+            for name in names:
+                yield from _ingredients(vars(value).get(name), names, seen)
+    elif isinstance(value, types.CodeType):
+        yield from (value.co_code, value.co_names, value.co_argcount)
+        yield from _ingredients(value.co_consts, names, seen)
+    elif hasattr(value, "py_func"):
+        yield sorted((name, repr(option)) for name, option in value.targetoptions.items())
+        yield value.locals
+        yield from _ingredients(value.py_func, names, seen)
+    elif isinstance(value, types.FunctionType) and not _is_library(value.__module__ or ""):
+        yield value.__name__
+        if value not in seen:
+            seen.add(value)
+            used = _names_in(value.__code__)
+            cells = tuple(cell.cell_contents for cell in value.__closure__ or ())
+            referred = tuple(value.__globals__.get(name) for name in used)
+            yield from _ingredients(
+                (value.__code__, value.__defaults__, cells, referred), used, seen
+            )
+    elif value is None or isinstance(value, int | float | complex | str | bytes | np.generic):
+        yield type(value).__name__, value
+    elif isinstance(value, np.ufunc | np.dtype | frozenset):
+        yield value
+    elif _is_library(getattr(value, "__module__", None) or ""):
+        yield value.__module__, getattr(value, "__qualname__", None) or repr(value)
+    else:  # Something that cannot be digested must never match a cached kernel.
+        yield os.urandom(16)
+
+
+def _is_library(module: str) -> bool:
+    package = module.partition(".")[0]
+    return package in ("numpy", "numba") or package in sys.stdlib_module_names
+
+
+def _names_in(code: types.CodeType) -> tuple[str, ...]:
+    nested = (item for item in code.co_consts if isinstance(item, types.CodeType))
+    return code.co_names + tuple(name for item in nested for name in _names_in(item))
