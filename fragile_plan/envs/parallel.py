@@ -1,0 +1,260 @@
+"""Environments that step another environment on worker processes or Ray actors."""
+
+import pickle
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fragile_plan.checks import check_int
+from fragile_plan.envs._shares import Share, split
+from fragile_plan.envs.base import Environment
+from fragile_plan.envs.make import make_env
+from fragile_plan.envs.pool.actors import cluster_cores, import_ray, launch_actors
+from fragile_plan.envs.pool.process import launch_processes, usable_cores
+from fragile_plan.envs.pool.scheduler import Pool, Worker, check_timeout
+from fragile_plan.errors import InvalidValueError
+from fragile_plan.states import StateDict, StatesEnv, StatesModel
+
+_PICKLING_ERRORS = (pickle.PickleError, TypeError, ValueError, AttributeError, RuntimeError)
+
+# What a worker returns: the walkers, the steps that each took, the steps replayed, and whether its
+# environment has met chance.
+_Outcome = tuple[StatesEnv, np.ndarray, int, bool]
+
+
+def _step(env: Environment, moves: StatesModel, share: Share) -> _Outcome:
+    replayed = env.n_replayed
+    walkers = env.step(moves, share.unpack())
+    env.checked(walkers, share.size)
+    return walkers, moves.dt, env.n_replayed - replayed, env.uses_chance
+
+
+def _advance(env: Environment, moves: StatesModel, share: Share, dts: np.ndarray) -> _Outcome:
+    replayed, walkers = env.n_replayed, share.unpack()
+    env.advance(moves, walkers, dts)
+    return walkers, dts, env.n_replayed - replayed, env.uses_chance
+
+
+class _Delegate:
+    """An attribute that is read from and written to the wrapped environment."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, wrapper: Any, owner: type | None = None) -> Any:
+        return self if wrapper is None else getattr(wrapper.env, self._name)
+
+    def __set__(self, wrapper: Any, value: Any) -> None:
+        setattr(wrapper.env, self._name, value)
+
+
+class PooledEnv(Environment):
+    """Steps batches on copies of ``env``, and leaves everything else to ``env`` itself.
+
+    The copies are made at the first batch. No state is kept only by a worker, so a lost batch can
+    be done again with the same result.
+    """
+
+    action_space: Any = _Delegate()
+    default_dt: Any = _Delegate()
+    default_samples_per_step: Any = _Delegate()
+    n_replayed: Any = _Delegate()
+    name: Any = _Delegate()
+    frames_per_second: Any = _Delegate()
+
+    def __init__(self, env: Any, n_workers: int | None, timeout: float | None) -> None:
+        self._n_workers = None if n_workers is None else check_int("n_workers", n_workers)
+        self.timeout = check_timeout(timeout)
+        self._pool: Pool | None = None
+        self._met_chance = False
+        self._factory: Any = env if callable(env) and not isinstance(env, Environment) else None
+        built = make_env(env)
+        if isinstance(built, PooledEnv):  # Workers do not get workers of their own.
+            self._factory, built = built._factory, built.env
+        self.env: Environment = built
+
+    @property
+    def n_workers(self) -> int:
+        """The number of workers."""
+        if self._n_workers is None:
+            self._n_workers = self._count_cores()
+        return self._n_workers
+
+    @abstractmethod
+    def _count_cores(self) -> int:
+        """Return the number of workers to use when the user names none."""
+
+    @abstractmethod
+    def _launcher(self) -> Callable[[int], Sequence[Worker]]:
+        """Return the function that starts a number of workers."""
+
+    def step(self, model_states: StatesModel, env_states: StatesEnv) -> StatesEnv:
+        n = env_states.n
+        if model_states.n != n or not n:  # Whether that is allowed is the environment's to say.
+            return self.env.step(model_states, env_states)
+        dts = model_states.per_walker("dt")
+        usable = dts.ndim == 1 and dts.dtype.kind in "iuf" and np.isfinite(dts).all()
+        costs = np.maximum(dts, 1) if usable else np.ones(n)
+        shares = split(env_states, np.arange(n), costs, self.n_workers)
+        tasks = [(_step, model_states.take(rows), share) for rows, share in shares]
+        outcomes = self._run(tasks, [costs[rows].sum() for rows, _ in shares])
+        if any("n_steps" in walkers for walkers, _ in outcomes):
+            for walkers, asked in outcomes:
+                walkers.update(n_steps=walkers.get("n_steps", asked))
+        merged = StatesEnv.merge_states(walkers for walkers, _ in outcomes)
+        return merged.take(np.argsort(np.concatenate([rows for rows, _ in shares])))
+
+    def advance(self, model_states: StatesModel, env_states: StatesEnv, dts: np.ndarray) -> None:
+        moving = np.flatnonzero(dts)
+        if not len(moving):
+            return
+        shares = split(env_states, moving, dts[moving], self.n_workers)
+        tasks = [(_advance, model_states.take(rows), share, dts[rows]) for rows, share in shares]
+        outcomes = self._run(tasks, [dts[rows].sum() for rows, _ in shares])
+        for (rows, _), (walkers, taken) in zip(shares, outcomes, strict=True):
+            env_states.put(rows, walkers)
+            dts[rows] = taken
+
+    def _run(self, tasks: list[Any], costs: list[float]) -> list[tuple[StatesEnv, np.ndarray]]:
+        if self._pool is None:
+            self._pool = self._new_pool()
+        outcomes: list[_Outcome] = self._pool.map(tasks, costs)
+        for _, _, replayed, met_chance in outcomes:
+            if replayed:
+                self.n_replayed += replayed
+            self._met_chance |= met_chance
+        return [outcome[:2] for outcome in outcomes]
+
+    def _new_pool(self) -> Pool:
+        launch, size = self._launcher(), self.n_workers
+        for source in [self.env] if self._factory is None else [self.env, self._factory]:
+            try:
+                return Pool(launch, size, (make_env, source), self.timeout)
+            except _PICKLING_ERRORS as error:
+                refusal = error
+        raise InvalidValueError(
+            f"{self.name} cannot be sent to a worker: {refusal}. Pass a function that builds the "
+            "environment and all that it holds, so that each worker can make its own."
+        ) from refusal
+
+    @property
+    def uses_chance(self) -> bool:
+        return self._met_chance or self.env.uses_chance
+
+    def reset(self, batch_size: int = 1, *, seed: int | None = None) -> StatesEnv:
+        return self.env.reset(batch_size, seed=seed)
+
+    def get_params_dict(self) -> StateDict:
+        return self.env.get_params_dict()
+
+    def reseed(self, env_states: StatesEnv, seeds: np.ndarray) -> StatesEnv:
+        return self.env.reseed(env_states, seeds)
+
+    def capture(self, live_env: Any) -> StatesEnv:
+        return self.env.capture(live_env)
+
+    def checked(self, outcome: StatesEnv, batch_size: int) -> StatesEnv:
+        return self.env.checked(outcome, batch_size)
+
+    def act(self, env_states: StatesEnv, action: Any, dt: int) -> tuple[StatesEnv, int]:
+        return self.env.act(env_states, action, dt)
+
+    def replay(self, seed: int, actions: np.ndarray, dts: np.ndarray) -> np.ndarray:
+        return self.env.replay(seed, actions, dts)
+
+    def frames(self, seed: int, actions: np.ndarray, dts: np.ndarray) -> Iterator[np.ndarray]:
+        return self.env.frames(seed, actions, dts)
+
+    def recipe(self) -> dict[str, Any] | None:
+        return self.env.recipe()
+
+    def pack_states(self, states: np.ndarray) -> Any:
+        return self.env.pack_states(states)
+
+    def unpack_states(self, packed: Any) -> np.ndarray:
+        return self.env.unpack_states(packed)
+
+    def stop_workers(self) -> None:
+        """End the workers alone. The next batch starts new ones, from ``env`` as it is then."""
+        pool, self._pool = self._pool, None
+        if pool is not None:
+            pool.close()
+
+    def close(self) -> None:
+        """End the workers and close the wrapped environment."""
+        self.stop_workers()
+        self.env.close()
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "env":
+            raise AttributeError(name)
+        return getattr(self.env, name)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_pool": None}
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r}, n_workers={self._n_workers})"
+
+
+class ParallelEnv(PooledEnv):
+    """Steps an environment on worker processes. Results do not depend on their number.
+
+    Workers are fresh interpreters that do not run the calling script again. Lambdas, and classes
+    from a notebook, travel by value. Attributes of the wrapped environment, which is ``env``, can
+    be read from this one.
+
+    Args:
+        env: Anything that ``make_env`` takes.
+        n_workers: The number of processes. By default, one for each core.
+        timeout: Seconds after which a worker's part of a batch counts as hung, and is done again
+            by a new worker. By default it follows the pace seen so far; ``math.inf`` never ends.
+    """
+
+    def __init__(
+        self, env: Any, n_workers: int | None = None, *, timeout: float | None = None
+    ) -> None:
+        super().__init__(env, n_workers, timeout)
+
+    def _count_cores(self) -> int:
+        return usable_cores()
+
+    def _launcher(self) -> Callable[[int], Sequence[Worker]]:
+        return partial(launch_processes, pool_size=self.n_workers)
+
+
+class RayEnv(PooledEnv):
+    """``ParallelEnv`` on Ray actors.
+
+    It uses the cluster that ``ray.init`` has connected to. With none, it starts a local Ray that
+    is bound to loopback, reports no usage, and lasts until the program ends.
+
+    Args:
+        env: Anything that ``make_env`` takes.
+        n_workers: The number of actors. By default, one for each CPU of the cluster.
+        timeout: As for ``ParallelEnv``.
+        actor_options: Ray's options for each actor, such as ``{"num_gpus": 0.25}``.
+    """
+
+    def __init__(
+        self,
+        env: Any,
+        n_workers: int | None = None,
+        *,
+        timeout: float | None = None,
+        actor_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        import_ray()
+        if not isinstance(actor_options, Mapping | None):
+            raise InvalidValueError(f"actor_options={actor_options!r}: pass a dict or None.")
+        self.actor_options = dict(actor_options or {})
+        super().__init__(env, n_workers, timeout)
+
+    def _count_cores(self) -> int:
+        return cluster_cores()
+
+    def _launcher(self) -> Callable[[int], Sequence[Worker]]:
+        return partial(launch_actors, options=self.actor_options)

@@ -1,0 +1,34 @@
+"""The ``workers=`` option."""
+
+from typing import Any
+
+from fragile_plan.checks import check_int
+from fragile_plan.envs.base import Environment
+from fragile_plan.envs.make import make_env
+from fragile_plan.envs.parallel import ParallelEnv, PooledEnv, RayEnv
+from fragile_plan.errors import InvalidValueError
+
+
+def check_workers(workers: Any) -> int | str:
+    """Accept a number of processes, or "ray"."""
+    if isinstance(workers, str) and workers == "ray":
+        return workers
+    try:
+        return check_int("workers", workers)
+    except InvalidValueError:
+        raise InvalidValueError(
+            f'workers={workers!r}: use a number of processes, 1 or more, or "ray".'
+        ) from None
+
+
+def with_workers(env: Any, workers: Any) -> Environment:
+    """Return ``make_env(env)``, stepped here (1), on that many processes, or on "ray"."""
+    workers = check_workers(workers)
+    if workers == 1:
+        return make_env(env)
+    return RayEnv(env) if isinstance(workers, str) else ParallelEnv(env, workers)
+
+
+def without_workers(env: Environment) -> Environment:
+    """Return the environment that a ``ParallelEnv`` or ``RayEnv`` wraps, and any other as it is."""
+    return env.env if isinstance(env, PooledEnv) else env
