@@ -261,7 +261,8 @@ def test_a_script_with_no_main_guard_and_classes_of_its_own(tmp_path):
                 print("a simulator that talks")
                 if model_states.actions.max() > 9:
                     raise TooFar
-                spots = [Spot(s.x + int(a)) for s, a in zip(env_states.states, model_states.actions)]
+                pairs = zip(env_states.states, model_states.actions)
+                spots = [Spot(spot.x + int(action)) for spot, action in pairs]
                 return StatesEnv(states=np.array(spots))
 
         env = ParallelEnv(Line(), 2)
