@@ -1,0 +1,1 @@
+"""Benchmarks of ``fragile_plan.learning``. Run ``python -m benchmarks.learning --help``."""

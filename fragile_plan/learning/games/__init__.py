@@ -1,0 +1,1 @@
+"""Two-player, zero-sum games, and how a swarm plans in one."""

@@ -1,0 +1,117 @@
+"""Tic-tac-toe and Connect Four, compiled. Moves and observations are numbered as in PettingZoo."""
+
+from typing import Any
+
+import numpy as np
+
+from fragile_plan.checks import check_int
+from fragile_plan.errors import InvalidValueError
+from fragile_plan.kernels.jit import kernel
+from fragile_plan.learning.games.base import Game
+
+# A state is the cells, row by row from the top (0 if empty, else 1 + the seat), and then:
+_SEAT, _MOVES, _OVER = -3, -2, -1
+
+
+class LineGame(Game):
+    """The first to have ``length`` stones in a line wins.
+
+    An observation is (rows, columns, 2): the stones of the seat to move, then the other's.
+    """
+
+    def __init__(self, rows: int, columns: int, length: int, *, gravity: bool) -> None:
+        self.shape, self._length, self._gravity = (rows, columns), length, gravity
+        self.n_actions = columns if gravity else rows * columns
+        self._width = rows * columns + 3
+
+    def start(self, n_games: int = 1) -> np.ndarray:
+        return np.zeros((check_int("n_games", n_games), self._width), np.int8)
+
+    def seats(self, states: np.ndarray) -> np.ndarray:
+        return self._checked(states)[:, _SEAT].astype(np.int64)
+
+    def legal(self, states: np.ndarray) -> np.ndarray:
+        return _legal(self._checked(states), self.n_actions)
+
+    def observe(self, states: np.ndarray) -> np.ndarray:
+        return _observe(self._checked(states)).reshape(len(states), *self.shape, 2)
+
+    def play(self, states: np.ndarray, actions: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        actions, after = self._legal_actions(states, actions), states.copy()
+        rewards = _play(after, actions, *self.shape, self._length, self._gravity)
+        return after, rewards, after[:, _OVER] != 0
+
+    def _checked(self, states: np.ndarray) -> np.ndarray:
+        if getattr(states, "shape", ())[1:] != (self._width,) or states.dtype != np.int8:
+            raise InvalidValueError(
+                f"{self.name} got {states!r}: pass what start or play returned."
+            )
+        return states
+
+
+class TicTacToe(LineGame):
+    """Three in a line on a board of nine cells."""
+
+    def __init__(self) -> None:
+        super().__init__(3, 3, 3, gravity=False)
+
+    def recipe(self) -> dict[str, Any] | None:
+        return {"game": "tic-tac-toe"} if type(self) is TicTacToe else None
+
+
+class ConnectFour(LineGame):
+    """Four in a line, dropping stones into seven columns of six."""
+
+    def __init__(self) -> None:
+        super().__init__(6, 7, 4, gravity=True)
+
+    def recipe(self) -> dict[str, Any] | None:
+        return {"game": "connect-four"} if type(self) is ConnectFour else None
+
+
+@kernel
+def _legal(states: np.ndarray, n_actions: int) -> np.ndarray:
+    # Under gravity the actions are the cells of the top row, which come first.
+    legal = np.empty((len(states), n_actions), np.bool_)
+    for game in range(len(states)):
+        for action in range(n_actions):
+            legal[game, action] = (states[game, action] | states[game, _OVER]) == 0
+    return legal
+
+
+@kernel
+def _observe(states: np.ndarray) -> np.ndarray:
+    planes = np.empty((len(states), states.shape[1] - 3, 2), np.float32)
+    for game in range(len(states)):
+        mine = 1 + states[game, _SEAT]
+        for cell in range(planes.shape[1]):
+            planes[game, cell, 0] = states[game, cell] == mine
+            planes[game, cell, 1] = states[game, cell] == 3 - mine
+    return planes
+
+
+@kernel
+def _play(
+    states: np.ndarray, actions: np.ndarray, rows: int, columns: int, length: int, gravity: bool
+) -> np.ndarray:
+    rewards = np.zeros(len(states))
+    for game in range(len(states)):
+        state, cell = states[game], actions[game]
+        while gravity and cell + columns < rows * columns and state[cell + columns] == 0:
+            cell += columns
+        stone = 1 + state[_SEAT]
+        state[cell] = stone
+        for down, right in ((0, 1), (1, 0), (1, 1), (1, -1)):
+            run = 1
+            for way in (1, -1):
+                row, column = cell // columns + way * down, cell % columns + way * right
+                while 0 <= row < rows and 0 <= column < columns:
+                    if state[row * columns + column] != stone:
+                        break
+                    run, row, column = run + 1, row + way * down, column + way * right
+            if run >= length:
+                rewards[game] = 1.0
+        state[_SEAT] = 1 - state[_SEAT]
+        state[_MOVES] += 1
+        state[_OVER] = rewards[game] > 0 or state[_MOVES] == rows * columns
+    return rewards

@@ -1,0 +1,277 @@
+"""A league of the network's frozen past selves, after Jones (arXiv:2104.03113)."""
+
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fragile_plan.checks import check_float, check_int, check_seed
+from fragile_plan.errors import InvalidValueError
+from fragile_plan.learning.arrays import check_array, check_index, draw, normalized
+from fragile_plan.learning.frozen import frozen_params
+from fragile_plan.learning.stateful import Commit, Stateful, assign, restored_generator
+from fragile_plan.learning.stats.stats import Stats
+
+SELF_PLAY = -1
+
+
+def _check_result(result: Any) -> float:
+    if check_float("result", result) not in (-1, 0, 1):
+        raise InvalidValueError(f"result={result!r}: use +1 for a win, 0 for a draw or -1.")
+    return float(result)
+
+
+class Stable(Stateful):
+    """Frozen copies of the parameters, each named by its step, with its wins and losses.
+
+    Args:
+        params: The parameters at step 0, or the network that holds them.
+        n_stabled: The most copies kept. The one least likely to be strong makes room.
+        stable_interval: Steps between copies.
+        seed: Fixes the draws.
+    """
+
+    def __init__(
+        self, params: Any, n_stabled: int = 128, stable_interval: int = 32, seed: int | None = None
+    ) -> None:
+        self.n_stabled = check_int("n_stabled", n_stabled)
+        self.stable_interval = check_int("stable_interval", stable_interval)
+        self.n_steps = 0
+        self._rng = np.random.default_rng(check_seed(seed))
+        self._params = {0: frozen_params(params)}
+        self._records = {0: (0.0, 0.0)}
+
+    @property
+    def names(self) -> list[int]:
+        """The steps of the copies, oldest first."""
+        return list(self._params)
+
+    def step(self, params: Any) -> None:
+        """Count a step of the learner, and keep a copy on each multiple of the interval."""
+        name = self.n_steps + 1
+        if name % self.stable_interval == 0:
+            frozen = frozen_params(params)
+            if len(self._params) == self.n_stabled:
+                weakest = self.names[int(self.upper_bounds().argmin())]
+                del self._params[weakest], self._records[weakest]
+            self._params[name], self._records[name] = frozen, (0.0, 0.0)
+        self.n_steps = name
+
+    def record(self, name: int, result: float) -> None:
+        """Count a game that the copy won (+1), drew (0) or lost (-1), unless it is gone."""
+        won = (_check_result(result) + 1) / 2
+        if check_int("name", name, minimum=0) in self._records:
+            wins, losses = self._records[name]
+            self._records[name] = (wins + won, losses + 1 - won)
+
+    def upper_bounds(self) -> np.ndarray:
+        """Return each copy's win rate plus three standard errors, in the order of ``names``."""
+        wins, losses = np.array(list(self._records.values())).T
+        games = wins + losses + 2
+        rate = (wins + 1) / games
+        return rate + 3 * np.sqrt(rate * (1 - rate) / games)
+
+    def distribution(self) -> np.ndarray:
+        """Return the chance of drawing each copy, which favours the strong and the untried."""
+        return normalized(self.upper_bounds())
+
+    def draw(self) -> tuple[int, Any]:
+        """Return a copy's name and parameters."""
+        name = self.names[draw(self.distribution(), self._rng)]
+        return name, copy.deepcopy(self._params[name])
+
+    def _settings(self) -> dict[str, Any]:
+        return {"n_stabled": self.n_stabled, "stable_interval": self.stable_interval}
+
+    def _export(self) -> dict[str, Any]:
+        return {
+            "n_steps": self.n_steps,
+            "params": copy.deepcopy(self._params),
+            "records": np.array(list(self._records.values())),
+            "rng": self._rng.bit_generator.state,
+        }
+
+    def _stage(self, state: Mapping[str, Any]) -> Commit:
+        n_steps = check_int("n_steps", state["n_steps"], minimum=0)
+        params = copy.deepcopy(dict(state["params"]))
+        check_array("names", list(params), dtype=int, minimum=0, maximum=n_steps)
+        check_index("The number of copies, less one", len(params) - 1, self.n_stabled)
+        records = check_array("records", state["records"], (len(params), 2), minimum=0)
+        return assign(
+            self,
+            n_steps=n_steps,
+            _params=params,
+            _records=dict(zip(params, map(tuple, records.tolist()), strict=True)),
+            _rng=restored_generator(state["rng"]),
+        )
+
+
+class Splitter:
+    """Gives each of ``n_fielded`` slots equally many environments; the rest are self-play.
+
+    Attributes:
+        envs_per_slot: How many each slot has. The slots' are the last ones, in order.
+        n_prime: How many are self-play.
+        slots: (n_envs,) each environment's slot, or -1 for self-play.
+    """
+
+    def __init__(self, n_envs: int, n_fielded: int = 4, prime_frac: float = 0.75) -> None:
+        n_envs, n_fielded = check_int("n_envs", n_envs), check_int("n_fielded", n_fielded, 0)
+        spare = n_envs - round(check_float("prime_frac", prime_frac, 0, 1) * n_envs)
+        self.n_fielded = n_fielded
+        self.envs_per_slot = spare // n_fielded if n_fielded else 0
+        self.n_prime = n_envs - n_fielded * self.envs_per_slot
+        fielded = np.repeat(np.arange(n_fielded), self.envs_per_slot)
+        self.slots = np.concatenate([np.full(self.n_prime, SELF_PLAY), fielded])
+
+    def route(
+        self, prime: Callable[..., Any], fielded: Sequence[Callable[..., Any]], *batch: np.ndarray
+    ) -> Any:
+        """Pass each environment's rows of ``batch`` to its network, and keep the rows' order."""
+        if len(fielded) != self.n_fielded:
+            raise InvalidValueError(f"Pass {self.n_fielded} fielded networks, not {len(fielded)}.")
+        return route({SELF_PLAY: prime, **dict(enumerate(fielded))}, self.slots, *batch)
+
+
+def route(networks: Mapping[int, Callable[..., Any]], keys: np.ndarray, *batch: np.ndarray) -> Any:
+    """Pass each row of ``batch`` to the network of its key. Those return arrays, or tuples."""
+    if any(len(array) != len(keys) for array in batch):
+        raise InvalidValueError(f"Each array needs {len(keys)} rows: one for each environment.")
+    groups = {int(key): np.flatnonzero(keys == key) for key in np.unique(keys)}
+    outputs = [networks[key](*(array[rows] for array in batch)) for key, rows in groups.items()]
+    order = np.argsort(np.concatenate(list(groups.values())))
+    if isinstance(outputs[0], tuple):
+        return tuple(np.concatenate(parts)[order] for parts in zip(*outputs, strict=True))
+    return np.concatenate(outputs)[order]
+
+
+class Field(Stateful):
+    """Says when each slot is due a new opponent: after 1.5 to 2.5 games an environment."""
+
+    def __init__(self, n_fielded: int) -> None:
+        self.n_fielded = check_int("n_fielded", n_fielded, minimum=0)
+        self._games = np.zeros(self.n_fielded, np.int64)
+
+    def record(self, slot: int, envs_per_slot: int) -> bool:
+        """Count a finished game. Return whether the slot is due, and if so restart its count."""
+        slot = check_index("slot", slot, self.n_fielded)
+        if not check_int("envs_per_slot", envs_per_slot, minimum=0):
+            return False
+        self._games[slot] += 1
+        # games >= (1.5 + slot / gaps) * envs_per_slot, in whole numbers.
+        gaps = max(self.n_fielded - 1, 1)
+        due = 2 * gaps * self._games[slot] >= (3 * gaps + 2 * slot) * envs_per_slot
+        self._games[slot] *= not due
+        return bool(due)
+
+    def _settings(self) -> dict[str, Any]:
+        return {"n_fielded": self.n_fielded}
+
+    def _export(self) -> dict[str, Any]:
+        return {"games": self._games.copy()}
+
+    def _stage(self, state: Mapping[str, Any]) -> Commit:
+        games = check_array("games", state["games"], self._games.shape, dtype=np.int64, minimum=0)
+        return assign(self, _games=games)
+
+
+class League(Stateful):
+    """Decides whom each environment faces in a two-player, zero-sum game.
+
+    Args:
+        network: The network, or its parameters, at step 0.
+        n_envs: Games played side by side.
+        n_fielded: Past selves in play at once.
+        n_stabled: Past selves kept.
+        prime_frac: The share of environments that are self-play.
+        stable_interval: Learner steps between copies.
+        seed: Fixes the draws.
+        stats: Where each step logs the opponents' ages.
+    """
+
+    def __init__(
+        self,
+        network: Any,
+        n_envs: int,
+        n_fielded: int = 4,
+        n_stabled: int = 128,
+        prime_frac: float = 0.75,
+        stable_interval: int = 32,
+        seed: int | None = None,
+        *,
+        stats: Stats | None = None,
+    ) -> None:
+        self.splitter = Splitter(n_envs, n_fielded, prime_frac)
+        self.stable = Stable(network, n_stabled, stable_interval, seed)
+        self.field = Field(n_fielded)
+        self.stats = stats
+        # The opponent of each slot's next game, and of each environment's present one.
+        self._fielded = np.zeros(self.field.n_fielded, np.int64)
+        self._facing = np.minimum(self.splitter.slots, 0)
+        # Held here too, since the stable may evict a copy in the middle of its game.
+        self._in_play = {0: frozen_params(network)}
+
+    def opponent(self, env: int) -> int | None:
+        """Return the name of the copy that an environment faces, or None for self-play."""
+        name = int(self._facing[check_index("env", env, len(self._facing))])
+        return None if name == SELF_PLAY else name
+
+    def params(self, name: int) -> Any:
+        """Return the parameters of a copy that ``opponent`` named."""
+        if name not in self._in_play:
+            raise InvalidValueError(f"name={name!r}: those in play are {sorted(self._in_play)}.")
+        return copy.deepcopy(self._in_play[name])
+
+    def record(self, env: int, result: float) -> None:
+        """End an environment's game with its opponent's result: +1, 0 or -1."""
+        name, result = self.opponent(env), _check_result(result)
+        if name is None:
+            return
+        self.stable.record(name, result)
+        slot = int(self.splitter.slots[env])
+        if self.field.record(slot, self.splitter.envs_per_slot):
+            drawn, params = self.stable.draw()
+            self._fielded[slot], self._in_play[drawn] = drawn, params
+        self._facing[env] = self._fielded[slot]
+        needed = {*self._facing.tolist(), *self._fielded.tolist()}
+        self._in_play = {name: params for name, params in self._in_play.items() if name in needed}
+
+    def step(self, params: Any) -> None:
+        """Count a step of the learner. ``params`` may be the network: it is read only to copy."""
+        self.stable.step(params)
+        if self.stats is None:
+            return
+        if self.splitter.envs_per_slot:
+            self.stats.mean("league-field.latest", self.stable.n_steps - int(self._fielded.max()))
+            self.stats.mean("league-field.oldest", self.stable.n_steps - int(self._fielded.min()))
+        ages = [self.stable.n_steps - name for name in reversed(self.stable.names)]
+        cumulative = np.cumsum(self.stable.distribution()[::-1])
+        reached = np.searchsorted(cumulative, np.arange(11) / 10 - 1e-9)
+        for tenth, position in enumerate(reached.tolist()):
+            self.stats.mean(f"league-quantiles.{10 * tenth}", ages[position])
+
+    def _settings(self) -> dict[str, Any]:
+        return {"n_envs": len(self._facing), "n_prime": self.splitter.n_prime}
+
+    def _export(self) -> dict[str, Any]:
+        return {
+            "stable": self.stable.state_dict(),
+            "field": self.field.state_dict(),
+            "fielded": self._fielded.copy(),
+            "facing": self._facing.copy(),
+            "in_play": copy.deepcopy(self._in_play),
+        }
+
+    def _stage(self, state: Mapping[str, Any]) -> Commit:
+        fielded = check_array("fielded", state["fielded"], self._fielded.shape, dtype=np.int64)
+        facing = check_array("facing", state["facing"], self._facing.shape, dtype=np.int64)
+        needed = {*facing[self.splitter.n_prime :].tolist(), *fielded.tolist()}
+        return assign(
+            self,
+            self.stable.stage_state_dict(state["stable"]),
+            self.field.stage_state_dict(state["field"]),
+            _fielded=fielded,
+            _facing=facing,
+            _in_play={name: copy.deepcopy(state["in_play"][name]) for name in sorted(needed)},
+        )

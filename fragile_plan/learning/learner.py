@@ -1,0 +1,237 @@
+"""One gradient step towards what the swarms decided and what the episodes paid."""
+
+import contextlib
+import copy
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from fragile_plan.checks import check_choice, check_float, check_int
+from fragile_plan.errors import InvalidValueError, import_extra
+from fragile_plan.learning.arrays import check_array
+from fragile_plan.learning.frozen import frozen_params
+from fragile_plan.learning.losses import Lesson, checked_lesson, cross_entropy
+from fragile_plan.learning.network import as_distribution, checked_outputs
+from fragile_plan.learning.noise import noise_scale
+from fragile_plan.learning.stateful import Commit, Stateful
+from fragile_plan.learning.stats import learner as report
+from fragile_plan.learning.stats.stats import Stats
+
+if TYPE_CHECKING:
+    import torch
+else:
+    torch = import_extra("torch", "learn", "Training a network")
+
+
+class Evaluation(NamedTuple):
+    """The network's outputs on a batch, and the two losses: weighted means over it."""
+
+    policy: torch.Tensor
+    values: torch.Tensor
+    policy_loss: torch.Tensor
+    value_loss: torch.Tensor
+
+
+class Learner(Stateful):
+    """Trains a policy and value network, on CUDA with mixed precision if there is one.
+
+    Args:
+        network: A module like ``PolicyValueNetwork``. It is moved to the device.
+        optimizer: Any PyTorch optimizer of its parameters. Adam at 1e-3 is usual.
+        stats: Where to log.
+        value_coef: The weight of the squared value error against the policy's cross-entropy.
+        device: By default "cuda" if there is one, and otherwise "cpu".
+        precision: "float32", "bfloat16" or "float16". By default the first on the CPU, and on
+            CUDA the second if the card has it, else the third with loss scaling.
+        stats_interval: Steps between the detailed statistics, which cost as much as a step.
+
+    Attributes:
+        n_steps: Steps taken, not counting those skipped.
+        value_unit: Value errors are measured in this unit, at first 1. ``ExpertIteration`` sets
+            it to the spread of the returns, so that the size of the rewards does not matter.
+    """
+
+    def __init__(
+        self,
+        network: torch.nn.Module,
+        optimizer: torch.optim.Optimizer,
+        stats: Stats | None = None,
+        value_coef: float = 1.0,
+        *,
+        device: Any = None,
+        precision: str | None = None,
+        stats_interval: int = 1,
+    ) -> None:
+        if not isinstance(network, torch.nn.Module):
+            raise InvalidValueError(f"network={network!r}: pass a torch.nn.Module.")
+        if not isinstance(optimizer, torch.optim.Optimizer):
+            raise InvalidValueError(f"optimizer={optimizer!r}: pass a torch.optim.Optimizer.")
+        self.value_coef = check_float("value_coef", value_coef, 0)
+        self.stats_interval = check_int("stats_interval", stats_interval)
+        self.device = choose_device(device)
+        self.precision = _choose_precision(precision, self.device)
+        self.network, self.optimizer, self.stats = network.to(self.device), optimizer, stats
+        if optimizer.state:  # Loading moves its moments to where the parameters now are.
+            optimizer.load_state_dict(optimizer.state_dict())
+        self.parameters = [p for group in optimizer.param_groups for p in group["params"]]
+        self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.precision == "float16")
+        self.n_steps = 0
+        self.value_unit = 1.0
+
+    @property
+    def value_weight(self) -> float:
+        """The factor on the squared value error in the joint loss."""
+        return self.value_coef / self.value_unit**2
+
+    def _evaluate(self, lesson: Lesson) -> Evaluation:
+        """Run the network on a checked batch. The losses are float32 at any precision."""
+        observation, legal, target, value_target, weights = (
+            torch.from_numpy(array).to(self.device) for array in lesson[:5]
+        )
+        mixed = self.precision != "float32"
+        dtype = getattr(torch, self.precision)
+        with torch.autocast(self.device.type, dtype) if mixed else contextlib.nullcontext():
+            outputs = self.network(observation, legal)
+        policy, values = checked_outputs(outputs, legal.shape)
+        shares = weights / len(weights)
+        policy_loss = shares @ cross_entropy(policy, target)
+        return Evaluation(policy, values, policy_loss, shares @ (value_target - values).square())
+
+    def optimize(self, batch: Any, weights: Any = None) -> np.ndarray:
+        """Take one step, unless the gradient is not finite. Return each record's value error.
+
+        Args:
+            batch: ``DecisionRecord``s: a sample of a memory, a list, or one record of arrays.
+            weights: (n,) the replay's weights; by default 1.
+        """
+        lesson = checked_lesson(batch, weights)
+        detailed = self.stats is not None and self.n_steps % self.stats_interval == 0
+        result = self._evaluate(lesson)
+        for parameter in self.parameters:
+            parameter.grad = None
+        loss = torch.add(result.policy_loss, result.value_loss, alpha=self.value_weight)
+        self.scaler.scale(loss).backward()
+        self.scaler.unscale_(self.optimizer)
+        gradient = _flat([p.grad for p in self.parameters if p.grad is not None])
+        before = _flat(self.parameters) if detailed else None
+        finite = bool(gradient.isfinite().all())
+        if finite:
+            self.optimizer.step()
+            self.n_steps += 1
+        self.scaler.update()
+        values = result.values.detach().cpu().numpy()
+        if self.stats is not None:
+            self.stats.cumsum("count.skipped-steps", not finite)
+        if self.stats is not None and finite:
+            with self.stats.defer():
+                self.stats.cumsum("count.learner-steps")
+                self.stats.rate("step-rate.learner")
+                self.stats.rate("sample-rate.learner", len(values))
+                if before is not None:
+                    report.update_stats(gradient, _flat(self.parameters) - before, self.stats)
+                    self._log_outputs(lesson, result, self.stats)
+        return np.abs(lesson.value_target - values)
+
+    def gradients(self, batch: Any) -> tuple[int, np.ndarray, np.ndarray]:
+        """Return a batch's size and the flat gradients of its two losses, changing nothing."""
+        lesson = checked_lesson(batch, None)
+        trained = [parameter for parameter in self.parameters if parameter.requires_grad]
+        buffers = [(buffer, buffer.clone()) for buffer in self.network.buffers()]
+        result, scale = self._evaluate(lesson), self.scaler.get_scale()
+        policy, value = (
+            _flat(torch.autograd.grad(scale * loss, trained, None, True, materialize_grads=True))
+            for loss in (result.policy_loss, result.value_loss)
+        )
+        with torch.no_grad():
+            for buffer, before in buffers:  # Batch normalisation learns in the forward pass.
+                buffer.copy_(before)
+        return len(lesson.legal), policy.cpu().numpy() / scale, value.cpu().numpy() / scale
+
+    def _log_outputs(self, lesson: Lesson, result: Evaluation, stats: Stats) -> None:
+        stats.mean("loss.policy", result.policy_loss)
+        stats.mean("loss.value", result.value_loss)
+        if (scale := noise_scale(len(lesson.legal), self.optimizer)) is not None:
+            stats.mean("noise-scale", scale)
+        policy, values = result.policy.detach().double(), result.values.detach().double()
+        report.value_stats(lesson.value_target.astype(np.float64), values.cpu().numpy(), stats)
+        target = lesson.target.astype(np.float64)
+        prior = None if lesson.prior is None else lesson.prior.astype(np.float64)
+        if target.ndim == 2:
+            report.policy_stats(target, prior, policy.cpu().numpy(), lesson.legal, stats)
+        else:
+            report.gaussian_stats(target, prior, as_distribution(policy).cpu().numpy(), stats)
+
+    def _settings(self) -> dict[str, Any]:
+        shapes = {name: list(value.shape) for name, value in self.network.state_dict().items()}
+        kind = type(self.optimizer).__name__
+        return {"value_coef": self.value_coef, "optimizer": kind, **shapes}
+
+    def _export(self) -> dict[str, Any]:
+        return {
+            "n_steps": self.n_steps,
+            "value_unit": self.value_unit,
+            "network": frozen_params(self.network),
+            "optimizer": frozen_params(self.optimizer),
+            "scaler": self.scaler.state_dict(),
+        }
+
+    def _stage(self, state: Mapping[str, Any]) -> Commit:
+        n_steps = check_int("n_steps", state["n_steps"], minimum=0)
+        value_unit = check_float("value_unit", state["value_unit"], above=0)
+        saved, network = _as_tensors(state["optimizer"]), _as_tensors(state["network"])
+        for name, held in self.network.state_dict().items():
+            check_array(name, state["network"][name], tuple(held.shape))
+        for index, moments in saved["state"].items():
+            for name, moment in moments.items():
+                if torch.is_tensor(moment) and moment.ndim:
+                    check_array(name, moment.numpy(), tuple(self.parameters[index].shape))
+        # A trial on copies finds whatever else PyTorch would refuse halfway through.
+        trial_network, trial_optimizer = copy.deepcopy((self.network, self.optimizer))
+        try:
+            trial_network.load_state_dict(network)
+        except RuntimeError as error:
+            raise InvalidValueError(f"The state does not fit the network: {error}") from error
+        trial_optimizer.load_state_dict(copy.deepcopy(saved))
+        scaler = torch.amp.GradScaler(self.device.type, enabled=self.scaler.is_enabled())
+        if state["scaler"]:
+            scaler.load_state_dict(dict(state["scaler"]))
+
+        def commit() -> None:
+            self.network.load_state_dict(network)
+            self.optimizer.load_state_dict(saved)
+            self.scaler, self.n_steps, self.value_unit = scaler, n_steps, value_unit
+
+        return commit
+
+
+def choose_device(device: Any) -> torch.device:
+    """Return the device that the user named, or else CUDA if there is one and the CPU if not."""
+    if device is None:
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        chosen = torch.device(device)
+    except (RuntimeError, TypeError) as error:
+        raise InvalidValueError(f'device={device!r}: use "cpu", "cuda" or "cuda:N".') from error
+    if chosen.type == "cuda" and (chosen.index or 0) >= torch.cuda.device_count():
+        raise InvalidValueError(f'device={device!r}, but PyTorch sees no such card: use "cpu".')
+    return chosen
+
+
+def _choose_precision(precision: str | None, device: torch.device) -> str:
+    if precision is not None:
+        return check_choice("precision", precision, ("float32", "bfloat16", "float16"))
+    if device.type != "cuda":
+        return "float32"
+    return "bfloat16" if torch.cuda.get_device_capability(device) >= (8, 0) else "float16"
+
+
+def _flat(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
+    with torch.no_grad():
+        return torch.cat([tensor.reshape(-1) for tensor in tensors])
+
+
+def _as_tensors(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {name: _as_tensors(item) for name, item in value.items()}
+    return torch.tensor(value) if isinstance(value, np.ndarray) else copy.deepcopy(value)

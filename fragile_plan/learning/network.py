@@ -1,0 +1,178 @@
+"""The built-in policy and value network, and how any such module is frozen."""
+
+import copy
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fragile_plan.checks import check_bool, check_int, check_seed
+from fragile_plan.errors import InvalidValueError, import_extra
+from fragile_plan.learning.frozen import LOG_STD_LIMITS, Frozen, FrozenPerceptron, Params
+
+if TYPE_CHECKING:
+    import torch
+else:
+    torch = import_extra("torch", "learn", "Training a network")
+
+
+class PolicyValueNetwork(torch.nn.Module):
+    """A perceptron with a policy head and a value head.
+
+    Any module with the same ``forward`` can take its place.
+
+    Args:
+        observation_size: Numbers in one observation, which is flattened.
+        n_actions: The number of discrete actions, or the size of a continuous one.
+        hidden: The width of each hidden layer.
+        continuous: Give a Gaussian over actions scaled to [-1, 1].
+        bounded_value: Pass the value through tanh, for games whose results lie in [-1, 1].
+        seed: Fixes the first weights. PyTorch's global generator is not used.
+    """
+
+    input_mean: torch.Tensor
+    input_scale: torch.Tensor
+    input_moments: torch.Tensor
+    value_mean: torch.Tensor
+    value_scale: torch.Tensor
+
+    def __init__(
+        self,
+        observation_size: int,
+        n_actions: int,
+        hidden: Sequence[int] = (64, 64),
+        *,
+        continuous: bool = False,
+        bounded_value: bool = False,
+        seed: int | None = None,
+    ) -> None:
+        super().__init__()
+        self.continuous = check_bool("continuous", continuous)
+        self.bounded_value = check_bool("bounded_value", bounded_value)
+        size = check_int("observation_size", observation_size)
+        n_outputs = check_int("n_actions", n_actions) * (1 + self.continuous) + 1
+        widths = [size, *(check_int("hidden", width) for width in hidden), n_outputs]
+        rng = np.random.default_rng(check_seed(seed))
+        weights = [rng.normal(0, (2 / a) ** 0.5, (b, a)) for a, b in itertools.pairwise(widths)]
+        weights[-1] *= 0.01  # So that it starts with no opinion, and the first swarms are free.
+        self.weights = torch.nn.ParameterList(torch.tensor(w, dtype=torch.float32) for w in weights)
+        self.biases = torch.nn.ParameterList(torch.zeros(width) for width in widths[1:])
+        self.register_buffer("input_mean", torch.zeros(size))
+        self.register_buffer("input_scale", torch.ones(size))
+        # Of every observation so far: count, mean, sum of squared deviations, least and greatest.
+        self.register_buffer("input_moments", torch.zeros(5, size, dtype=torch.float64))
+        self.register_buffer("value_mean", torch.zeros(()))
+        self.register_buffer("value_scale", torch.ones(()))
+
+    def forward(
+        self, observations: torch.Tensor, legal: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """Return the policy and the values, (n,).
+
+        The policy is log-probabilities, (n, n_actions), minus infinity where ``legal`` is false.
+        If continuous, it is (n, 2, n_actions): means, then logarithms of standard deviations.
+        """
+        *trunk, head = zip(self.weights.parameters(), self.biases.parameters(), strict=True)
+        hidden = (observations.reshape(len(observations), -1) - self.input_mean) / self.input_scale
+        for layer in trunk:
+            hidden = torch.relu_(torch.nn.functional.linear(hidden, *layer))
+        # Half precision could not tell apart the values of neighbouring states.
+        with torch.autocast(hidden.device.type, enabled=False):
+            outputs = torch.nn.functional.linear(hidden.float(), *head)
+        policy, values = outputs[:, :-1], outputs[:, -1]
+        if self.bounded_value:
+            values = values.tanh()
+        else:
+            values = torch.addcmul(self.value_mean, self.value_scale, values)
+        if not self.continuous:
+            return torch.where(legal, policy, -math.inf).log_softmax(-1), values
+        means, log_stds = policy.chunk(2, dim=-1)
+        return torch.stack([means, log_stds.clamp(*LOG_STD_LIMITS)], dim=1), values
+
+    @torch.no_grad()
+    def rescale(self, observations: np.ndarray, value_mean: float, value_scale: float) -> None:
+        """Fit the standardising of inputs to new observations, and the value's units to these.
+
+        The outer layers are changed to match, so the outputs stay as they were (Pop-Art; van
+        Hasselt et al., arXiv:1602.07714). Only the size of later steps is affected.
+        """
+        new = observations.reshape(len(observations), -1).astype(np.float64)
+        count, mean, squares, low, high = self.input_moments.cpu().numpy()
+        if not count[0]:
+            low = high = new[0]
+        total, shift = count + len(new), new.mean(axis=0) - mean
+        mean = mean + shift * len(new) / total
+        squares = squares + len(new) * (new.var(axis=0) + shift**2 * count / total)
+        low, high = np.minimum(low, new.min(axis=0)), np.maximum(high, new.max(axis=0))
+        self.input_moments.copy_(torch.from_numpy(np.stack([total, mean, squares, low, high])))
+        # The range keeps a feature that is rarely on from being blown up.
+        scale = np.maximum(np.sqrt(squares / total), (high - low) / 8)
+        input_mean = self.input_mean.new_tensor(mean)
+        input_scale = self.input_scale.new_tensor(np.where(high - low > 1e-12, scale, 1.0))
+        if count[0]:
+            self.biases[0] += self.weights[0] @ ((input_mean - self.input_mean) / self.input_scale)
+            self.weights[0].mul_((input_scale / self.input_scale).clamp(max=_MOST_GROWTH))
+        self.input_mean.copy_(input_mean)
+        self.input_scale.copy_(input_scale)
+        if not self.bounded_value:
+            weights, biases = self.weights[-1], self.biases[-1]
+            if count[0]:
+                weights[-1] *= self.value_scale / value_scale
+                biases[-1] = (
+                    self.value_scale * biases[-1] + self.value_mean - value_mean
+                ) / value_scale
+            self.value_mean.fill_(value_mean)
+            self.value_scale.fill_(value_scale)
+
+
+_MOST_GROWTH = 1.0
+
+
+class FrozenModule:
+    """A private copy of any policy and value module, with the given parameters."""
+
+    def __init__(self, template: torch.nn.Module, params: Params) -> None:
+        self._module = copy.deepcopy(template).eval()
+        self._module.load_state_dict({name: torch.tensor(a) for name, a in params.items()})
+        self._device = next(self._module.parameters()).device
+
+    def __call__(self, observations: np.ndarray, legal: np.ndarray) -> tuple[np.ndarray, ...]:
+        with torch.inference_mode():
+            outputs = self._module(
+                torch.tensor(observations, dtype=torch.float32, device=self._device),
+                torch.tensor(legal, device=self._device),
+            )
+            policy, values = checked_outputs(outputs, legal.shape)
+            return as_distribution(policy).cpu().numpy(), values.double().cpu().numpy()
+
+
+def freezer(network: torch.nn.Module, device: Any = None) -> Callable[[Params], Frozen]:
+    """Return a function, fit to send to another process, that freezes parameters of ``network``."""
+    if type(network) is PolicyValueNetwork:
+        return functools.partial(
+            FrozenPerceptron, continuous=network.continuous, bounded_value=network.bounded_value
+        )
+    return functools.partial(FrozenModule, copy.deepcopy(network).to(device))
+
+
+def checked_outputs(outputs: Any, mask_shape: Sequence[int]) -> tuple[torch.Tensor, torch.Tensor]:
+    """Return what a module gave as a float32 policy and values, (n,), or say what is wrong."""
+    n, k = mask_shape
+    is_pair = isinstance(outputs, tuple | list) and all(map(torch.is_tensor, outputs))
+    shapes = [tuple(tensor.shape) for tensor in outputs] if is_pair else []
+    if len(shapes) != 2 or shapes[0] not in ((n, k), (n, 2, k)) or shapes[1] not in ((n,), (n, 1)):
+        raise InvalidValueError(
+            f"The network returned {shapes or type(outputs).__name__}: return log-probabilities, "
+            f"({n}, {k}), or means and log deviations, ({n}, 2, {k}), and then values, ({n},)."
+        )
+    return outputs[0].float(), outputs[1].float().reshape(n)
+
+
+def as_distribution(policy: torch.Tensor) -> torch.Tensor:
+    """Return a network's policy in the form that records hold: without logarithms."""
+    if policy.ndim == 2:
+        return policy.exp()
+    return torch.stack([policy[:, 0], policy[:, 1].exp()], dim=1)

@@ -1,0 +1,1 @@
+"""Statistics of a training run, and where they are written."""

@@ -1,0 +1,66 @@
+"""Places to which ``Stats`` writes its snapshots."""
+
+import json
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from fragile_plan.archive import PathLike
+from fragile_plan.errors import import_extra
+
+
+class JsonLinesSink:
+    """Appends each snapshot to a file, as one JSON object on one line."""
+
+    def __init__(self, path: PathLike) -> None:
+        self.path = Path(path).expanduser()
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with self.path.open("ab+") as file:
+            # A run that was killed may have left half a line, which must not swallow the next.
+            file.seek(max(file.tell() - 1, 0))
+            if file.read(1) not in (b"", b"\n"):
+                file.write(b"\n")
+
+    def __call__(self, values: Mapping[str, float]) -> None:
+        line = json.dumps(dict(values), allow_nan=False)
+        with self.path.open("a", encoding="utf-8") as file:
+            file.write(line + "\n")
+
+
+class TensorBoardSink:
+    """Writes each snapshot as TensorBoard scalars. It needs ``tensorboard``, but not PyTorch.
+
+    Args:
+        folder: Where the event file goes.
+        step_name: The statistic that gives the horizontal axis. Without it, snapshots are counted.
+    """
+
+    def __init__(self, folder: PathLike, step_name: str = "count.learner-steps") -> None:
+        self._events, self._summaries, writers = (
+            import_extra(f"tensorboard.{module}", "learn", "TensorBoardSink")
+            for module in (
+                "compat.proto.event_pb2",
+                "compat.proto.summary_pb2",
+                "summary.writer.event_file_writer",
+            )
+        )
+        self._writer = writers.EventFileWriter(str(Path(folder).expanduser()))
+        self._step_name = step_name
+        self._step = -1
+
+    def add_scalar(self, name: str, value: float, step: int) -> None:
+        """Write one number, as a ``CurriculumObserver`` asks."""
+        summary = self._summaries.Summary(value=[{"tag": name, "simple_value": value}])
+        self._writer.add_event(
+            self._events.Event(wall_time=time.time(), step=step, summary=summary)
+        )
+
+    def __call__(self, values: Mapping[str, float]) -> None:
+        self._step = int(values.get(self._step_name, self._step + 1))
+        for name, value in values.items():
+            self.add_scalar(name, value, self._step)
+        self._writer.flush()
+
+    def close(self) -> None:
+        """Write what is queued, and end the writer's thread."""
+        self._writer.close()

@@ -1,0 +1,122 @@
+"""What the learner and its actors share: the newest parameters, and running means."""
+
+import copy
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+from fragile_plan.checks import check_float, check_int
+from fragile_plan.learning.arrays import check_array
+from fragile_plan.learning.stateful import Commit, Stateful, assign
+
+_EPISODE_FIELDS = ("reward", "episode_len", "temperature", "visit_entropy")
+
+
+class CentralActorStorage(Stateful):
+    """A thread-safe store. ``remote_storage`` runs one as a Ray actor.
+
+    Reading a log clears it, so each log must have a single reader.
+
+    Args:
+        network_params: The first parameters, which are version 0.
+    """
+
+    def __init__(self, network_params: Any) -> None:
+        self._lock = threading.RLock()
+        self._params = copy.deepcopy(network_params)
+        self._version = 0
+        self._training_steps = 0
+        self._episode_sums = [0.0] * len(_EPISODE_FIELDS)
+        self._n_episodes = 0
+        self._test_sum = 0.0
+        self._n_tests = 0
+
+    def set_params(self, params: Any) -> int:
+        """Store a copy of the parameters, and return their version."""
+        params = copy.deepcopy(params)
+        with self._lock:
+            self._params = params
+            self._version += 1
+            return self._version
+
+    def get_params(self, newer_than: int | None = None) -> tuple[int, Any] | None:
+        """Return the version and a copy of the parameters, or None if they are not newer."""
+        known = -1 if newer_than is None else check_int("newer_than", newer_than, minimum=0)
+        with self._lock:
+            version, params = self._version, self._params
+        return (version, copy.deepcopy(params)) if version > known else None
+
+    def increment_total_training_steps(self, steps: int = 1) -> None:
+        """Count steps of the learner."""
+        steps = check_int("steps", steps)
+        with self._lock:
+            self._training_steps += steps
+
+    def get_total_training_steps(self) -> int:
+        """Return the steps counted so far."""
+        return self._training_steps
+
+    def store_experience(
+        self, episode_len: int, reward: float, temperature: float, visit_entropy: float
+    ) -> None:
+        """Record an episode. ``visit_entropy`` is the mean entropy of its swarms' targets."""
+        values = (
+            check_float("reward", reward),
+            check_int("episode_len", episode_len),
+            check_float("temperature", temperature, 0),
+            check_float("visit_entropy", visit_entropy),
+        )
+        with self._lock:
+            self._episode_sums = [a + b for a, b in zip(self._episode_sums, values, strict=True)]
+            self._n_episodes += 1
+
+    def get_actors_log(self) -> dict[str, float | None]:
+        """Return the means over the episodes since the last call; each None if there were none."""
+        with self._lock:
+            sums, count = self._episode_sums, self._n_episodes
+            self._episode_sums, self._n_episodes = [0.0] * len(sums), 0
+        named = zip(_EPISODE_FIELDS, sums, strict=True)
+        return {name: total / count if count else None for name, total in named}
+
+    def add_test_score(self, score: float) -> None:
+        """Record the score of a test episode."""
+        score = check_float("score", score)
+        with self._lock:
+            self._test_sum += score
+            self._n_tests += 1
+
+    def get_test_scores_log(self) -> float | None:
+        """Return the mean test score since the last call, or None if there was none."""
+        with self._lock:
+            total, count = self._test_sum, self._n_tests
+            self._test_sum, self._n_tests = 0.0, 0
+        return total / count if count else None
+
+    def _settings(self) -> dict[str, Any]:
+        return {}
+
+    def _export(self) -> dict[str, Any]:
+        with self._lock:
+            return {
+                "params": copy.deepcopy(self._params),
+                "counts": [self._version, self._training_steps, self._n_episodes, self._n_tests],
+                "sums": [*self._episode_sums, self._test_sum],
+            }
+
+    def _stage(self, state: Mapping[str, Any]) -> Commit:
+        counts = check_array("counts", state["counts"], (4,), dtype=int, minimum=0).tolist()
+        sums = check_array("sums", state["sums"], (len(_EPISODE_FIELDS) + 1,)).tolist()
+        names = ("_version", "_training_steps", "_n_episodes", "_n_tests")
+        change = assign(
+            self,
+            _params=copy.deepcopy(state["params"]),
+            _episode_sums=sums[:-1],
+            _test_sum=sums[-1],
+            **dict(zip(names, counts, strict=True)),
+        )
+
+        def commit() -> None:
+            with self._lock:
+                change()
+
+        return commit
