@@ -64,6 +64,7 @@ class PooledEnv(Environment):
     n_replayed: Any = _Delegate()
     name: Any = _Delegate()
     frames_per_second: Any = _Delegate()
+    unwrapped: Any = _Delegate()
 
     def __init__(self, env: Any, n_workers: int | None, timeout: float | None) -> None:
         self._n_workers = None if n_workers is None else check_int("n_workers", n_workers)

@@ -5,7 +5,7 @@ from typing import Any
 from fragile_plan.checks import check_int
 from fragile_plan.envs.base import Environment
 from fragile_plan.envs.make import make_env
-from fragile_plan.envs.parallel import ParallelEnv, PooledEnv, RayEnv
+from fragile_plan.envs.parallel import ParallelEnv, RayEnv
 from fragile_plan.errors import InvalidValueError
 
 
@@ -27,8 +27,3 @@ def with_workers(env: Any, workers: Any) -> Environment:
     if workers == 1:
         return make_env(env)
     return RayEnv(env) if isinstance(workers, str) else ParallelEnv(env, workers)
-
-
-def without_workers(env: Environment) -> Environment:
-    """Return the environment that a ``ParallelEnv`` or ``RayEnv`` wraps, and any other as it is."""
-    return env.env if isinstance(env, PooledEnv) else env

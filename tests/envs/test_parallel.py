@@ -16,7 +16,7 @@ from fragile_plan.envs.base import Environment
 from fragile_plan.envs.function import Function
 from fragile_plan.envs.parallel import ParallelEnv, PooledEnv
 from fragile_plan.envs.pool import scheduler
-from fragile_plan.envs.workers import with_workers, without_workers
+from fragile_plan.envs.workers import with_workers
 from fragile_plan.errors import InvalidValueError, WorkerError
 from fragile_plan.states import StatesEnv, StatesModel, object_array
 from tests.envs.faulty import (
@@ -164,7 +164,7 @@ def test_a_failed_batch_changes_no_walker_and_leaves_no_stale_reply(env):
 def test_a_lambda_function_and_its_attributes():
     function = Function(lambda x: (x**2).sum(axis=1), [(-1, 1)] * 2)
     with with_workers(function, 3) as env:
-        assert without_workers(env) is function
+        assert env.unwrapped is function
         assert (env.bounds, env.shape, env.name) == (function.bounds, (2,), "<lambda>")
         moves = StatesModel(actions=np.array([[0.5, 0], [2, 0], [0.5, 0.5], [0, 1]]))
         outcome = env.step(moves, function.unevaluated(np.zeros((4, 2))))

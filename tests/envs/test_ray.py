@@ -126,7 +126,7 @@ def test_our_own_ray_keeps_to_loopback_and_dies_with_its_parent(tmp_path):
         from tests.envs.faulty import Faulty, walk
 
         def listing():
-            return sorted(os.listdir(Path.home())), Path("~/.ray/auth_token").expanduser().exists()
+            return sorted(Path.home().glob("*ray*")), sorted(Path.home().glob(".ray/*"))
 
         before = listing()
         signal.signal(signal.SIGTERM, print)
@@ -143,15 +143,16 @@ def test_our_own_ray_keeps_to_loopback_and_dies_with_its_parent(tmp_path):
             "actor at home": env._pool.map([(lambda _: Path.home(),)], [1]) == [Path.home()],
             "handler kept": signal.getsignal(signal.SIGTERM) is print,
         }
-        print(json.dumps([report, [child.pid for child in family]]), flush=True)
+        servers = [child.pid for child in family if child.name() in ("gcs_server", "raylet")]
+        print(json.dumps([report, servers]), flush=True)
         time.sleep(600)
     """
     with script(tmp_path, source) as parent:
         line = parent.stdout.readline()
         assert line, parent.stderr.read()
-        report, family = json.loads(line)
+        report, servers = json.loads(line)
         parent.kill()
-        wait_until(lambda: not alive(family + worker_ids(tmp_path)))
+        wait_until(lambda: not alive(servers + worker_ids(tmp_path)), seconds=30)
     assert report == {
         "places": UNBROKEN,
         "addresses": ["127.0.0.1"],

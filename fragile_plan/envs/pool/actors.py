@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import os
+import secrets
 import shutil
 import signal
 import site
@@ -37,6 +38,9 @@ def _private_home() -> str:
     atexit.register(shutil.rmtree, home, ignore_errors=True)
     # Unless this file exists, Ray asks the cloud metadata services who hosts it.
     Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
+    # Recent releases of Ray would make this token themselves, and announce it at every start.
+    Path(home, ".ray").mkdir()
+    Path(home, ".ray", "auth_token").write_text(secrets.token_hex(32))
     return home
 
 
