@@ -57,6 +57,11 @@ class Environment(ABC):
         vars(self)["name"] = name
 
     @property
+    def unwrapped(self) -> "Environment":
+        """The simulator itself, without any workers around it."""
+        return self
+
+    @property
     def uses_chance(self) -> bool:
         """Whether a step may have drawn random numbers. It can turn true during a run."""
         return type(self).reseed is not Environment.reseed

@@ -9,6 +9,8 @@ import numba
 
 # Below this many walkers, waking threads costs more than they save.
 THREADED_FROM = 8192
+# Threads share out blocks of this many walkers. A block's arrays fit in the first-level cache.
+BLOCK = 1024
 # Numba's fallback threading layer aborts the process if two Python threads enter it at once.
 _THREADS_IN_USE = threading.Lock()
 

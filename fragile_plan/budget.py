@@ -1,0 +1,69 @@
+"""What one decision may spend, and the shape of a swarm that spends it."""
+
+import math
+import os
+import time
+
+# Look-ahead over the square root of the budget. The rest goes to the number of walkers.
+_DEPTH_SHARE = float(os.environ.get("FP_DS", 0.77))
+# The share of a deadline that goes to searching. The rest is for deciding and for bad luck.
+_TIME_SHARE = 0.85
+
+
+def shape_for(moves: float, n_walkers: int | None, epochs: int | None) -> tuple[int, int]:
+    """Return the walkers and epochs that spend ``moves``, keeping either if it is given."""
+    if epochs is None:
+        epochs = int(moves / n_walkers if n_walkers else _DEPTH_SHARE * math.sqrt(moves))
+    epochs = max(epochs, 1)
+    return n_walkers or max(int(moves / epochs), 1), epochs
+
+
+class Budget:
+    """Counts samples against a limit, and against the clock if there is a deadline.
+
+    Attributes:
+        spent: Samples since the last reset.
+        limit: What ``spent`` may reach in this decision.
+        rate: Samples that a typical decision adds to the limit.
+        dt: Simulator steps in a typical move.
+    """
+
+    def __init__(self) -> None:
+        self.spent = 0
+        self.limit = self.rate = math.inf
+        self.dt = 1.0
+        self.seconds_per_sample: float | None = None
+        self._deadline: float | None = None
+
+    def open(
+        self, limit: float, rate: float, dt: float, started: float, seconds: float | None
+    ) -> None:
+        """Begin a decision that may take ``seconds`` from the time ``started``."""
+        self.limit, self.rate, self.dt = limit, rate, dt
+        self._deadline = None if seconds is None else started + _TIME_SHARE * seconds
+        self.rate = min(rate, self._samples_in_time())
+
+    def _samples_in_time(self) -> float:
+        if self._deadline is None or self.seconds_per_sample is None:
+            return math.inf
+        return (self._deadline - time.perf_counter()) / self.seconds_per_sample
+
+    @property
+    def left(self) -> float:
+        """Samples that can still be afforded."""
+        return max(min(self.limit - self.spent, self._samples_in_time()), 0)
+
+    @property
+    def moves_left(self) -> float:
+        """Moves that can still be afforded."""
+        return self.left / self.dt
+
+    def charge(self, samples: int, started: float) -> None:
+        """Count ``samples``, which took the time since ``started``."""
+        self.spent += samples
+        if samples:
+            latest = (time.perf_counter() - started) / samples
+            # A slowdown is believed at once, since missing a deadline is the worse mistake.
+            self.seconds_per_sample = max(
+                latest, math.sqrt(latest * (self.seconds_per_sample or 0))
+            )

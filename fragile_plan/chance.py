@@ -1,0 +1,186 @@
+"""Looking ahead under chance, where cloning would keep the lucky walkers.
+
+All walkers of one swarm share one imagined future, so there is no luck to select among them, and
+a first move is worth its mean over several futures.
+"""
+
+import math
+import os
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from fragile_plan.budget import Budget, shape_for
+from fragile_plan.futures import Plans, draw_seeds, imagine, play_out
+from fragile_plan.scout import Scout
+from fragile_plan.settings import StepSettings
+from fragile_plan.states import StatesEnv, StatesModel, StatesWalkers
+from fragile_plan.walkers import Population, StepWalkers
+
+# Per move. Across futures, a sooner reward is also one that fewer mishaps can take away.
+_DISCOUNT = float(os.environ.get("FP_G", 0.99))
+# Every action gets swarms of its own if the budget has this many moves for each.
+_MOVES_PER_ACTION = 100
+_MOST_FUTURES = 256
+_MOST_PROPOSALS = 8
+_H = float(os.environ.get("FP_H", 1.2))
+
+
+class ChanceLookahead:
+    """Values first moves over imagined futures, and gives the root model one walker for each."""
+
+    def __init__(self, scout: Scout, settings: StepSettings) -> None:
+        self.scout = scout
+        self._settings = settings
+        self._discount = _DISCOUNT if settings.prefer_sooner else 1.0
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget everything."""
+        self.scout.reset()
+        self._last_path: tuple[np.ndarray, np.ndarray] | None = None
+
+    def search(
+        self, root: StatesEnv, budget: Budget, max_steps: int | None, rng: np.random.Generator
+    ) -> StepWalkers:
+        """Look ahead from ``root``, spending one decision's samples and a share of any saved."""
+        rate = min(budget.rate, budget.left)
+        budget.limit = budget.spent + min(budget.left, rate + (budget.left - rate) / 30)
+        space, dt = self.scout.env.action_space, self.scout.dt
+        if isinstance(space, spaces.Discrete) and dt is not None:
+            legal = root.get("action_masks", np.ones((1, space.n)))[0]
+            actions = np.flatnonzero(legal) + space.start
+            if budget.moves_left >= _MOVES_PER_ACTION * len(actions) > 0:
+                dts = np.minimum(dt.sample(len(actions), rng), max_steps or dt.max_dt)
+                plans = Plans(actions[:, None], dts[:, None])
+                return self._deciders(
+                    root, plans, self._each_action(root, plans, budget, max_steps, rng)
+                )
+        plans = self._propose_plans(root, budget, max_steps, rng)
+        values = self._try_plans(root, plans, budget, rng)
+        best = int(values.argmax())
+        moves = np.flatnonzero(plans.dts[best])[1:]
+        keep = self._settings.keep_swarm and len(moves)
+        self._last_path = (plans.actions[best, moves], plans.dts[best, moves]) if keep else None
+        return self._deciders(root, plans, values)
+
+    def _each_action(
+        self,
+        root: StatesEnv,
+        firsts: Plans,
+        budget: Budget,
+        max_steps: int | None,
+        rng: np.random.Generator,
+    ) -> np.ndarray:
+        """Return the mean, over futures, of the best path that a swarm finds after each move."""
+        scout, n_actions = self.scout, len(firsts.dts)
+        moves = budget.moves_left
+        lead = self._settings.step_epochs or int(_H * moves ** (1 / 3))
+        size = self._settings.n_walkers or max(int(math.sqrt(moves / lead / n_actions)), 1)
+        cost = n_actions * (1 + size * lead) * budget.dt
+        returns, running = [], []
+        n_futures = max(int(budget.left / cost), 1)
+        # Early endings leave samples over, which go to further rounds.
+        while n_futures:
+            ends, rewards = play_out(scout.env, root, firsts, draw_seeds(rng, n_futures), budget)
+            before = budget.spent
+            scout.guide = None
+            scout.start_from(ends, size, int(rng.integers(2**62)))
+            scout.limit_steps(max_steps and max_steps - int(firsts.dts.min()))
+            scout.extend(budget, lead)
+            walkers = scout.walkers
+            later = self._discount * self._path_values().reshape(n_actions, n_futures, size)
+            alive = ~walkers.env_states.oobs.reshape(later.shape)
+            later = np.where(alive | ~alive.any(axis=2, keepdims=True), later, -np.inf)
+            best = later.argmax(axis=2)[..., None]
+            returns.append(
+                walkers.sign * rewards[..., 0] + np.take_along_axis(later, best, 2)[..., 0]
+            )
+            running.append(
+                np.take_along_axis(
+                    alive & ~walkers.env_states.terminals.reshape(later.shape), best, 2
+                )[..., 0]
+            )
+            if budget.spent == before:
+                cost = n_actions * budget.dt
+            room = _MOST_FUTURES - sum(part.shape[1] for part in returns)
+            n_futures = max(min(int(budget.left / cost), room), 0)
+            if n_futures * n_actions * firsts.dts.max() > budget.left:
+                break
+        return _mean_values(np.hstack(returns), np.hstack(running))
+
+    def _path_values(self) -> np.ndarray:
+        """Return each walker's discounted return with the critic's part, higher being better."""
+        scout = self.scout
+        walkers = scout.walkers
+        if self._settings.critic is not None or not self._settings.accumulate_rewards:
+            return walkers.sign * walkers.returns()
+        per_step = self._discount ** (1 / (scout.dt.max_dt if scout.dt else 1))
+        return walkers.sign * scout.tree.trace(per_step)[1][walkers.states.id_walkers]
+
+    def _propose_plans(
+        self, root: StatesEnv, budget: Budget, max_steps: int | None, rng: np.random.Generator
+    ) -> Plans:
+        """Return the best paths of a few swarms, each in its own future, for most of the budget."""
+        scout, settings = self.scout, self._settings
+        moves, limit = budget.moves_left, budget.limit
+        n_swarms = min(max(int(moves ** (1 / 3) / 3), 1), _MOST_PROPOSALS)
+        _, lead = shape_for(0.7 * moves, settings.n_walkers, settings.step_epochs)
+        size, lead = shape_for(0.7 * moves / n_swarms, settings.n_walkers, lead)
+        budget.limit = budget.spent + 0.7 * budget.left
+        scout.guide = self._last_path and self._last_path[0]
+        paths = []
+        while not paths or (len(paths) < _MOST_PROPOSALS and budget.moves_left >= size * lead):
+            future = imagine(scout.env, root, draw_seeds(rng, 1))
+            scout.start_from(future, size, int(rng.integers(2**62)))
+            scout.limit_steps(max_steps)
+            scout.extend(budget, lead)
+            walkers = scout.walkers
+            walkers.read_first_moves(scout.tree, self._discount)
+            paths.append(scout.tree.path(walkers.states.id_walkers[walkers.get_best_index()]))
+        budget.limit = limit
+        # Plans are compared at equal length, so one that met its end early holds its last move.
+        length = max(len(dts) for _, dts in paths)
+        rows = [np.minimum(np.arange(length), len(dts) - 1) for _, dts in paths]
+        return Plans.of([(a[at], dts[at]) for (a, dts), at in zip(paths, rows, strict=True)])
+
+    def _try_plans(
+        self, root: StatesEnv, plans: Plans, budget: Budget, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Return each plan's mean return in futures that it was not made for."""
+        n_futures = min(int(budget.left / plans.dts.sum()), _MOST_FUTURES)
+        if n_futures == 0 or len(plans.dts) == 1:
+            return np.full(len(plans.dts), self._path_values()[self.scout.walkers.get_best_index()])
+        ends, rewards = play_out(self.scout.env, root, plans, draw_seeds(rng, n_futures), budget)
+        returns = self.scout.walkers.sign * rewards @ self._discount ** np.arange(rewards.shape[2])
+        return _mean_values(returns, ~(ends.oobs | ends.terminals).reshape(returns.shape))
+
+    def _deciders(self, root: StatesEnv, plans: Plans, values: np.ndarray) -> StepWalkers:
+        """Return one walker for each plan, whose return is the plan's mean."""
+        n_plans, minimize = len(values), self._settings.minimize
+        firsts = {"init_actions": plans.actions[:, 0], "init_dts": plans.dts[:, 0]}
+        states = StatesWalkers(n_plans, cum_rewards=-values if minimize else values, **firsts)
+        moves = StatesModel(n_plans, actions=plans.actions[:, 0], dt=plans.dts[:, 0])
+        walkers = StepWalkers(1, {}, {}, minimize=minimize, seed=0)
+        walkers.set_population(Population(states, root.take(np.zeros(n_plans)), moves))
+        return walkers
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return what lasts from one decision to the next."""
+        return {"scout": self.scout.state_dict(), "last_path": self._last_path}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Undo ``state_dict``."""
+        self.scout.guide = None
+        self.scout.load_state_dict(state["scout"])
+        self._last_path = state["last_path"]
+
+
+def _mean_values(returns: np.ndarray, running: np.ndarray) -> np.ndarray:
+    """Average (plans, futures) returns, crediting paths that go on with what life still pays.
+
+    That is taken to be as much again as such paths have earned, and never quite nothing.
+    """
+    to_come = max(returns[running].mean(), 0.0) if running.any() else 0.0
+    return (returns + running * (to_come + 1e-9)).mean(axis=1)

@@ -1,0 +1,80 @@
+"""Cloning: one vector of ancestors, applied to any number of fields of any type in one call."""
+
+from typing import Any
+
+import numpy as np
+from numba import prange, types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from fragile_plan.kernels.jit import BLOCK, ThreadedKernel, kernel
+
+
+@intrinsic
+def _copy_bytes(context: Any, target: Any, source: Any, size: Any) -> Any:
+    """``memcpy`` between two addresses. With a constant size it becomes a single move."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        to, origin = (builder.inttoptr(address, cgutils.voidptr_t) for address in arguments[:2])
+        cgutils.raw_memcpy(builder, to, origin, arguments[2], 1)
+        return context.get_dummy_value()
+
+    return types.void(types.int64, types.int64, types.int64), build
+
+
+@kernel(inline="always")
+def _move_rows(field: int, spare: int, size: int, rows: np.ndarray, saving: bool) -> None:
+    if saving:
+        for k in range(len(rows)):
+            _copy_bytes(spare + k * size, field + rows[k] * size, size)
+    else:
+        for k in range(len(rows)):
+            _copy_bytes(field + rows[k] * size, spare + k * size, size)
+
+
+@kernel
+def _move_fields(table: np.ndarray, low: int, rows: np.ndarray, saving: bool) -> None:
+    for entry in range(len(table)):
+        field, size = table[entry, 0], table[entry, 2]
+        spare = table[entry, 1] + low * size
+        if size == 8:
+            _move_rows(field, spare, 8, rows, saving)
+        elif size == 1:
+            _move_rows(field, spare, 1, rows, saving)
+        elif size == 4:
+            _move_rows(field, spare, 4, rows, saving)
+        elif size == 16:
+            _move_rows(field, spare, 16, rows, saving)
+        else:
+            _move_rows(field, spare, size, rows, saving)
+
+
+@kernel
+def _list_clones(low: int, ancestors: np.ndarray, targets: np.ndarray, sources: np.ndarray) -> int:
+    count = np.uint64(0)
+    for i in range(len(ancestors)):
+        targets[count], sources[count] = low + i, ancestors[i]
+        count += np.uint64(ancestors[i] != low + i)
+    return np.int64(count)  # type: ignore[return-value]
+
+
+@ThreadedKernel
+def gather(table: np.ndarray, ancestors: np.ndarray, lists: np.ndarray) -> None:
+    """Make row i of every field a copy of row ``ancestors[i]``, all at once.
+
+    Rows that change go through a second buffer, so that nobody copies a copy.
+
+    Args:
+        table: (fields, 3) int64: a field's address, its spare buffer's, and a row's bytes.
+        ancestors: (n,) indices, which the caller has checked.
+        lists: (3, n) int64 scratch space.
+    """
+    targets, sources, counts = lists[0], lists[1], lists[2]
+    blocks = (len(ancestors) + BLOCK - 1) // BLOCK
+    for block in prange(blocks):
+        low = block * BLOCK
+        counts[low] = _list_clones(low, ancestors[low : low + BLOCK], targets[low:], sources[low:])
+        _move_fields(table, low, sources[low : low + counts[low]], True)
+    for block in prange(blocks):
+        low = block * BLOCK
+        _move_fields(table, low, targets[low : low + counts[low]], False)

@@ -1,0 +1,90 @@
+"""Random actions for the built-in models. Each kernel overwrites the walkers' last actions."""
+
+import numpy as np
+
+from fragile_plan.kernels.jit import kernel
+from fragile_plan.kernels.random import below, normal, subkey, uniform
+
+
+@kernel
+def draw_discrete(key: int, start: int, count: int, actions: np.ndarray) -> None:
+    """Draw each of ``actions``, (n,), uniformly from ``count`` values that begin at ``start``."""
+    for i in range(len(actions)):
+        actions[i] = start + below(key, i, count)
+
+
+@kernel
+def draw_legal(key: int, start: int, masks: np.ndarray, actions: np.ndarray) -> None:
+    """Redraw each action that its mask, (n, n_actions), forbids, uniformly from those allowed."""
+    key = subkey(key, -1)
+    for i in range(len(actions)):
+        if masks[i, actions[i] - start]:
+            continue
+        allowed = 0
+        for action in range(masks.shape[1]):
+            allowed += masks[i, action] != 0
+        skip = below(key, i, allowed)
+        for action in range(masks.shape[1]):
+            if masks[i, action]:
+                if skip == 0:
+                    actions[i] = start + action
+                skip -= 1
+
+
+@kernel
+def hold_or_draw(
+    key: int,
+    starts: np.ndarray,
+    counts: np.ndarray,
+    dts: np.ndarray,
+    hold_chances: np.ndarray,
+    actions: np.ndarray,
+    longest: float,
+) -> None:
+    """Keep each walker's action, (n, k), with its own chance per step, or draw both anew.
+
+    The mean length of a hold is log-uniform, so cloning can favour whichever length suits.
+    """
+    coin_key, length_key = subkey(key, -2), subkey(key, -3)
+    width = actions.shape[1]
+    for i in range(len(actions)):
+        chance = hold_chances[i] if dts[i] == 1 else hold_chances[i] ** dts[i]
+        if uniform(coin_key, i) >= chance:
+            hold_chances[i] = 1.0 - longest ** -uniform(length_key, i)
+            for axis in range(width):
+                actions[i, axis] = starts[axis] + below(key, i * width + axis, counts[axis])
+
+
+@kernel
+def drift(
+    key: int,
+    low: np.ndarray,
+    high: np.ndarray,
+    centre: np.ndarray,
+    radius: np.ndarray,
+    dts: np.ndarray,
+    styles: np.ndarray,
+    actions: np.ndarray,
+    longest: float,
+    smallest: float,
+    largest: float,
+    restyle: float,
+) -> None:
+    """Move each action, (n, k), one step of a first-order autoregressive process, and clip it.
+
+    A walker's style, (n, 2), is the size of its noise and how long that stays correlated. Styles
+    are cloned, and now and then drawn anew, so that the swarm finds those that suit.
+    """
+    style_key = subkey(key, -2)
+    width = actions.shape[1]
+    for i in range(len(actions)):
+        fresh = styles[i, 0] == 0.0
+        if fresh or uniform(style_key, 3 * i) < restyle:
+            styles[i, 0] = largest * (smallest / largest) ** (uniform(style_key, 3 * i + 1) ** 2)
+            styles[i, 1] = 1.0 - longest ** -uniform(style_key, 3 * i + 2)
+        memory = 0.0 if fresh else styles[i, 1] ** dts[i]
+        size = styles[i, 0] * np.sqrt(1.0 - memory * memory)
+        for axis in range(width):
+            noise = size * radius[axis] * normal(key, i * width + axis)
+            action = centre[axis] + memory * (actions[i, axis] - centre[axis]) + noise
+            actions[i, axis] = min(max(action, low[axis]), high[axis])

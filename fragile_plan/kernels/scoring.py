@@ -1,0 +1,115 @@
+"""The mathematics of a walker's score: relativize, and the virtual reward built on it.
+
+The C library's ``exp`` and ``log`` stop a loop from vectorising, so both are short polynomials
+here. Their relative error is below 1e-10, which the tests check.
+"""
+
+import math
+
+import numpy as np
+
+from fragile_plan.kernels.jit import kernel
+
+_LN2 = math.log(2.0)
+_EXP_TERMS = tuple(1.0 / math.factorial(power) for power in range(9, -1, -1))
+_ATANH_TERMS = tuple(2.0 / power for power in range(13, 0, -2))
+_SQRT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
+# These flags let sums vectorise and fuse. They leave NaN and infinities their meaning.
+_REORDER = {"reassoc", "contract"}
+
+
+@kernel(fastmath={"contract"})
+def exp_of_negative(x: float) -> float:
+    """Return e^x for x <= 0, and e^-700 for anything smaller."""
+    x = max(x, -700.0)
+    twos = np.floor(x * (1.0 / _LN2) + 0.5)
+    rest = x - twos * _LN2
+    series = 0.0
+    for term in _EXP_TERMS:
+        series = series * rest + term
+    return series * np.int64((np.int32(twos) + 1023) << 52).view(np.float64)
+
+
+@kernel(fastmath={"contract"})
+def log_from_one(x: float) -> float:
+    """Return ln x for finite x >= 1."""
+    bits = np.float64(x).view(np.int64)
+    twos = (bits - _SQRT_HALF_BITS) >> 52
+    mantissa = np.int64(bits - (twos << 52)).view(np.float64)
+    ratio = (mantissa - 1.0) / (mantissa + 1.0)
+    series = 0.0
+    for term in _ATANH_TERMS:
+        series = series * (ratio * ratio) + term
+    return np.int32(twos) * _LN2 + ratio * series
+
+
+@kernel
+def _scaled_offset(value: float, origin: float, unit: float) -> float:
+    # A function of its own, so that the caller's freedom to reorder does not reach this difference.
+    return (value * 0.5 - origin * 0.5) * unit
+
+
+@kernel(fastmath=_REORDER)
+def _moments(values: np.ndarray, origin: float, unit: float) -> tuple[float, float]:
+    count = total = squares = 0.0
+    for i in range(len(values)):
+        finite = abs(values[i]) < np.inf
+        offset = _scaled_offset(values[i], origin, unit) if finite else 0.0
+        count += 1.0 if finite else 0.0
+        total += offset
+        squares += offset * offset
+    mean = total / max(count, 1.0)
+    return mean, squares / max(count, 1.0) - mean * mean
+
+
+@kernel
+def standard_scale(values: np.ndarray) -> tuple[float, float, float, float]:
+    """Return (origin, unit, mean, 1 / deviation) of the finite ``values``, for ``squash``.
+
+    Measuring from one of the values keeps differences that a large common part would round away.
+    """
+    origin = 0.0
+    for value in values:
+        if abs(value) < np.inf:
+            origin = value
+            break
+    # The other units are for squares that overflow or vanish.
+    for unit in (1.0, 2.0**-600, 2.0**600):
+        mean, variance = _moments(values, origin, unit)
+        if 1e-290 < variance < np.inf:
+            return origin, unit, mean, 1.0 / np.sqrt(variance)
+    return origin, 1.0, 0.0, 0.0
+
+
+@kernel
+def squash(
+    values: np.ndarray, scale: tuple[float, float, float, float], sign: float, out: np.ndarray
+) -> None:
+    """Write relativize(``sign`` x ``values``) to ``out``, given the ``standard_scale``."""
+    origin, unit, mean, inverse_deviation = scale
+    for i in range(len(values)):
+        z = sign * (_scaled_offset(values[i], origin, unit) - mean) * inverse_deviation
+        high = 1.0 + log_from_one(1.0 + abs(z))
+        low = exp_of_negative(-abs(z))
+        squashed = high if z > 0.0 else low
+        out[i] = squashed if abs(values[i]) < np.inf else 0.0
+
+
+@kernel
+def raise_to(values: np.ndarray, power: float) -> None:
+    """Raise ``values`` to ``power`` in place."""
+    if power != 1.0:
+        for i in range(len(values)):
+            values[i] = values[i] ** power
+
+
+def relativize(values: np.ndarray) -> np.ndarray:
+    """Map ``values``, (n,), to positive scores that ignore their shift and scale.
+
+    With z the standard score, the result is 1 + ln(1 + z) above the mean and e^z below it. Equal
+    values all give 1. Values that are not finite stay out of the mean and give 0.
+    """
+    values = np.ascontiguousarray(values, dtype=np.float64)
+    out = np.empty_like(values)
+    squash(values, standard_scale(values), 1.0, out)
+    return out

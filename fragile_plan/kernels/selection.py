@@ -1,0 +1,152 @@
+"""Who is compared with whom, and who clones.
+
+A batch is one or more independent swarms of ``group`` consecutive walkers each. Work is cut into
+blocks of a fixed size, so results do not depend on the number of threads.
+"""
+
+import numpy as np
+from numba import prange
+
+from fragile_plan.kernels.jit import BLOCK, ThreadedKernel, kernel
+from fragile_plan.kernels.random import random_bits, subkey, uniform
+from fragile_plan.kernels.scoring import raise_to, squash, standard_scale
+
+
+@kernel
+def _list_sources(spent: np.ndarray, sources: np.ndarray) -> int:
+    count = 0
+    for i in range(len(spent)):
+        sources[count] = i
+        count += not spent[i]
+    return count
+
+
+@kernel
+def _draw_block(
+    key: int,
+    first: int,
+    start: int,
+    spent: np.ndarray,
+    sources: np.ndarray,
+    for_distance: np.ndarray,
+    for_cloning: np.ndarray,
+) -> None:
+    """Draw for the walkers from ``start`` of the group that begins at ``first``."""
+    last = np.uint64(len(sources) - 1)
+    for i in range(len(spent)):
+        own = start + i
+        # A walker that is itself a source draws among one fewer, and the last takes its place.
+        choices = last + np.uint64(spent[i])
+        bits = random_bits(key, first + own)
+        one = sources[((bits >> np.uint64(32)) * choices) >> np.uint64(32)]
+        other = sources[((bits & np.uint64(0xFFFFFFFF)) * choices) >> np.uint64(32)]
+        for_distance[i] = first + (sources[last] if one == own else one)
+        for_cloning[i] = first + (sources[last] if other == own else other)
+
+
+@ThreadedKernel
+def draw_companions(
+    key: int, group: int, spent: np.ndarray, for_distance: np.ndarray, for_cloning: np.ndarray
+) -> None:
+    """Give each walker two random companions from its group, neither ``spent`` nor itself.
+
+    A walker with nobody to draw gets itself. All arrays are (n,).
+    """
+    sources = np.empty(group, dtype=np.int32)
+    for first in range(0, len(spent), group):
+        count = _list_sources(spent[first : first + group], sources)
+        if count == 0:
+            for i in range(first, first + group):
+                for_distance[i] = for_cloning[i] = i
+            continue
+        for block in prange((group + BLOCK - 1) // BLOCK):
+            start = block * BLOCK
+            low, high = first + start, first + min(start + BLOCK, group)
+            _draw_block(
+                key,
+                first,
+                start,
+                spent[low:high],
+                sources[:count],
+                for_distance[low:high],
+                for_cloning[low:high],
+            )
+
+
+@kernel
+def _multiply(values: np.ndarray, factors: np.ndarray) -> None:
+    for i in range(len(values)):
+        values[i] *= factors[i]
+
+
+@kernel
+def _decide_block(
+    key: int,
+    low: int,
+    virtual: np.ndarray,
+    spent: np.ndarray,
+    companions: np.ndarray,
+    chances: np.ndarray,
+    will_clone: np.ndarray,
+    ancestors: np.ndarray,
+) -> None:
+    own = virtual[low : low + len(spent)]
+    for i in range(len(spent)):
+        chances[i] = virtual[np.uint64(companions[i])]
+    for i in range(len(spent)):
+        gain = (chances[i] - own[i]) / own[i]
+        chance = min(gain, 1.0) if gain > 0.0 else 0.0
+        chances[i] = 1.0 if spent[i] & (companions[i] != low + i) else chance
+    for i in range(len(spent)):
+        clones = uniform(key, low + i) < chances[i]
+        will_clone[i] = clones
+        ancestors[i] = companions[i] if clones else low + i
+
+
+@ThreadedKernel
+def choose_clones(
+    key: int,
+    group: int,
+    returns: np.ndarray,
+    sign: float,
+    reward_scale: float,
+    distances: np.ndarray,
+    distance_scale: float,
+    spent: np.ndarray,
+    companions: np.ndarray,
+    virtual: np.ndarray,
+    chances: np.ndarray,
+    will_clone: np.ndarray,
+    ancestors: np.ndarray,
+) -> None:
+    """Score the walkers and decide which clone. All arrays are (n,); the last four are written.
+
+    v = relativize(``sign`` x returns)^reward_scale x relativize(distances)^distance_scale. Walker
+    i takes its companion j as ancestor with chance clip((v_j - v_i) / v_i, 0, 1), or surely if it
+    is ``spent``.
+    """
+    coin_key = subkey(key, -1)
+    blocks = (group + BLOCK - 1) // BLOCK
+    for first in range(0, len(spent), group):
+        of_returns = standard_scale(returns[first : first + group])
+        of_distances = standard_scale(distances[first : first + group])
+        for block in prange(blocks):
+            low, high = first + block * BLOCK, first + min((block + 1) * BLOCK, group)
+            by_return, by_distance = virtual[low:high], chances[low:high]
+            squash(returns[low:high], of_returns, sign, by_return)
+            raise_to(by_return, reward_scale)
+            squash(distances[low:high], of_distances, 1.0, by_distance)
+            raise_to(by_distance, distance_scale)
+            _multiply(by_return, by_distance)
+        for block in prange(blocks):
+            low, high = first + block * BLOCK, first + min((block + 1) * BLOCK, group)
+            _decide_block(
+                coin_key,
+                low,
+                virtual,
+                spent[low:high],
+                companions[low:high],
+                chances[low:high],
+                will_clone[low:high],
+                ancestors[low:high],
+            )

@@ -1,0 +1,180 @@
+"""Looking ahead in a simulator without chance, where what was simulated stays true."""
+
+import math
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fragile_plan.budget import Budget, shape_for
+from fragile_plan.scout import SOONER, Scout
+from fragile_plan.settings import StepSettings
+from fragile_plan.states import StatesEnv
+from fragile_plan.walkers import StepWalkers
+
+# Decisions' worth of samples that the look-ahead borrows. The rest of the 30 that a run may
+# borrow is held back in case the simulator turns out to have chance in it.
+BORROWED = 28
+# Where living costs, moves to search past a goal in case a better one lies beyond.
+_PAST_THE_GOAL = 24
+# The most walkers, as a multiple of the moves that one decision can pay for.
+_MOST_WALKERS = 3
+
+
+class Lookahead:
+    """Keeps a swarm ahead of the root, and has a fresh one challenge it when samples are spare.
+
+    Attributes:
+        scout: The swarm whose walkers decide.
+    """
+
+    def __init__(self, make_scout: Callable[[], Scout], settings: StepSettings) -> None:
+        self._settings = settings
+        self.scout = make_scout()
+        self._rival = make_scout()
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget everything."""
+        self.scout.reset()
+        self._rival.reset()
+        self._n_searches = 0
+        self.forget()
+
+    def forget(self) -> None:
+        """Start the next search afresh, since reality did not go as simulated."""
+        self._kept = False
+
+    @property
+    def has_plan(self) -> bool:
+        """Whether the next decision can be made without a single sample."""
+        return self._kept and self.scout.lead > 0
+
+    def search(self, root: StatesEnv, budget: Budget, max_steps: int | None) -> StepWalkers:
+        """Look ahead from ``root``, at most ``max_steps`` simulator steps."""
+        settings, scout = self._settings, self.scout
+        rate = budget.rate / budget.dt
+        n_walkers, lead = settings.n_walkers, settings.step_epochs
+        if n_walkers is None or lead is None:
+            moves = BORROWED * rate if settings.keep_swarm else rate
+            _, lead = shape_for(moves, n_walkers, lead)
+            if not self._kept:
+                n_walkers, _ = shape_for(
+                    min(moves, budget.moves_left), n_walkers, settings.step_epochs
+                )
+        if self._kept:
+            scout.limit_steps(max_steps)
+            if settings.n_walkers is None and self._wanted_lead(scout, lead) > scout.lead:
+                self._fit_size(budget, rate, lead)
+        else:
+            self._start(scout, root, n_walkers, max_steps)
+        self._extend(scout, budget, lead)
+        if settings.revise and self._kept:
+            self._revise(root, budget, lead, max_steps)
+        return self._ranked(self.scout)
+
+    def _start(self, scout: Scout, root: StatesEnv, size: int | None, steps: int | None) -> None:
+        self._n_searches += 1
+        scout.start_from(root, size, self._n_searches)
+        scout.limit_steps(steps)
+
+    def _extend(self, scout: Scout, budget: Budget, lead: int) -> None:
+        chance_before = scout.env.uses_chance
+        # In strides, because finding a goal or meeting chance changes how far it pays to look.
+        while scout.env.uses_chance == chance_before or not self._settings.average_chance:
+            target, epoch = min(self._wanted_lead(scout, lead), scout.lead + 4), scout.epoch
+            scout.extend(budget, target)
+            if scout.lead < target or scout.epoch == epoch:
+                return
+
+    def _wanted_lead(self, scout: Scout, lead: int) -> int:
+        goal = self._moves_to_goal(scout)
+        if goal is None or not scout.walkers.living_costs or not self._settings.keep_swarm:
+            return lead
+        return min(lead, goal + _PAST_THE_GOAL)
+
+    def _moves_to_goal(self, scout: Scout) -> int | None:
+        """Return the length of the best walker's path if it has finished."""
+        walkers = scout.walkers
+        if not walkers.finished().any():
+            return None
+        best = walkers.get_best_index()
+        if walkers.env_states.oobs[best] or not walkers.finished()[best]:
+            return None
+        return len(scout.tree.nodes_to(walkers.states.id_walkers[best]))
+
+    def _fit_size(self, budget: Budget, rate: float, lead: int) -> None:
+        """Size the swarm so that it is ``lead`` ahead, with nothing spare, some decisions on."""
+        scout = self.scout
+        if not scout.walkers.running().any():
+            return
+        window = lead / 2
+        size = (budget.moves_left + rate * window) / (lead - scout.lead + window)
+        size = max(int(min(size, _MOST_WALKERS * rate)), 1)
+        if abs(size - scout.walkers.n_walkers) > 0.06 * size:
+            scout.resize(size)
+
+    def _revise(self, root: StatesEnv, budget: Budget, lead: int, max_steps: int | None) -> None:
+        """Search again from the root, which a kept swarm never does, and keep the better swarm."""
+        scout, rival, rate = self.scout, self._rival, budget.rate / budget.dt
+        if not scout.walkers.env_states.oobs.all():
+            lead = self._moves_to_goal(scout) or scout.lead
+        size = self._settings.n_walkers
+        if size is None:
+            size = int(min(budget.moves_left / lead, _MOST_WALKERS * rate))
+            # Wait for enough samples to beat the search that is being challenged.
+            if size < min(2 * rate, (BORROWED - 2) * rate / lead):
+                return
+        if size < 1 or size * lead > budget.moves_left:
+            return
+        self._start(rival, root, size, max_steps)
+        rival.extend(budget, lead)
+        whole = rival.lead >= lead or self._moves_to_goal(rival) is not None
+        rival.walkers.living_costs = scout.walkers.living_costs
+        if whole and self._standing(rival) > self._standing(scout):
+            self.scout, self._rival = rival, scout
+
+    def _ranked(self, scout: Scout) -> StepWalkers:
+        scout.walkers.read_first_moves(scout.tree, SOONER if self._settings.prefer_sooner else None)
+        return scout.walkers
+
+    def _standing(self, scout: Scout) -> list[float]:
+        walkers = self._ranked(scout)
+        best = walkers.get_best_index()
+        # The last tie-break counts walkers, which says nothing between swarms.
+        keys = walkers.ranking_keys()[: -1 if self._settings.prefer_sooner else None]
+        return [
+            round(float(key[best]), 9) if math.isfinite(key[best]) else -math.inf for key in keys
+        ]
+
+    def follow(self, action: np.ndarray, dt: int, root: StatesEnv) -> None:
+        """Move the root by a move that was played and led to ``root``, keeping who agreed."""
+        self._kept = False
+        scout = self.scout
+        if not self._settings.keep_swarm:
+            return
+        walkers, tree = scout.walkers, scout.tree
+        states = walkers.states
+        same_action = (states.init_actions == action).reshape(states.n, -1).all(axis=1)
+        agreed = same_action & (states.init_dts == dt)
+        if agreed.any():
+            best = walkers.get_best_index()
+            leader = best if agreed[best] else int(agreed.argmax())
+            path = tree.nodes_to(states.id_walkers[leader])
+            self._kept = len(path) > 0 and scout.move_root(int(path[0]), root)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return what lasts from one decision to the next."""
+        return {
+            "scout": self.scout.state_dict(),
+            "rival": self._rival.state_dict(),
+            "kept": self._kept,
+            "n_searches": self._n_searches,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Undo ``state_dict``."""
+        self.scout.load_state_dict(state["scout"])
+        self._rival.load_state_dict(state["rival"])
+        self._kept, self._n_searches = state["kept"], state["n_searches"]

@@ -1,0 +1,128 @@
+"""The contract between a swarm and whatever proposes its actions."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from fragile_plan.errors import InvalidValueError
+from fragile_plan.states import StateDict, StatesEnv, StatesModel, StatesWalkers
+
+
+class Model(ABC):
+    """Proposes an action for each walker. A subclass writes ``predict``.
+
+    What it needs to remember about a walker goes in further fields of the ``StatesModel``: they
+    are cloned with the walker and come back in the next call.
+    """
+
+    @abstractmethod
+    def predict(
+        self,
+        *,
+        env_states: StatesEnv,
+        model_states: StatesModel,
+        walkers_states: StatesWalkers,
+        rng: np.random.Generator,
+    ) -> StatesModel:
+        """Return ``actions``, and optionally ``dt``, for every walker. Draw only from ``rng``."""
+
+    def get_params_dict(self) -> StateDict:
+        """Describe the fields that should exist, as zeros, before the first ``predict``."""
+        return {}
+
+    def reset(self) -> None:  # noqa: B027 (most models learn nothing)
+        """Forget what was learnt in the last run."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return what was learnt in this run as arrays and JSON values, for a checkpoint."""
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:  # noqa: B027
+        """Undo ``state_dict``."""
+
+    def propose(
+        self,
+        key: int,
+        env_states: StatesEnv,
+        model_states: StatesModel,
+        walkers_states: StatesWalkers,
+    ) -> None:
+        """Write the next moves into a swarm's ``model_states``, with the randomness of ``key``."""
+        moves = self.predict(
+            env_states=env_states,
+            model_states=model_states,
+            walkers_states=walkers_states,
+            rng=np.random.default_rng(key),
+        )
+        name = type(self).__name__
+        if not isinstance(moves, StatesModel) or moves.n not in (1, model_states.n):
+            raise InvalidValueError(
+                f"{name}.predict returned {moves!r}: return a StatesModel of "
+                f"{model_states.n} walkers."
+            )
+        moves = moves.take(np.arange(model_states.n) % moves.n)
+        moves.update(dt=whole_dts(moves.dt, f"{name}.predict"))
+        for field, values in moves.items():
+            held = model_states.get(field)
+            if held is not None and (held.shape, held.dtype) == (values.shape, values.dtype):
+                held[...] = values
+            else:
+                model_states[field] = values
+
+
+class KeyedModel(Model):
+    """A model that writes its proposals in place, which saves a swarm the cost of ``predict``."""
+
+    # What it was built from, so that a checkpoint can build it again without pickle.
+    space: Any = None
+    arguments: dict[str, Any]
+
+    def __init_subclass__(cls) -> None:
+        # The short cut must not bypass a subclass's own predict.
+        if "predict" in vars(cls):
+            cls.propose = Model.propose  # type: ignore[method-assign]
+
+    @abstractmethod
+    def _draw(self, key: int, env_states: StatesEnv | None, moves: StatesModel) -> None:
+        """Overwrite ``moves``, which hold the walkers' last ones."""
+
+    def propose(
+        self,
+        key: int,
+        env_states: StatesEnv,
+        model_states: StatesModel,
+        walkers_states: StatesWalkers,
+    ) -> None:
+        self._draw(key, env_states, model_states)
+
+    def predict(
+        self,
+        *,
+        env_states: StatesEnv | None = None,
+        model_states: StatesModel | None = None,
+        walkers_states: StatesWalkers | None = None,
+        rng: np.random.Generator | None = None,
+    ) -> StatesModel:
+        """Return a move for each walker of the states given."""
+        given = [s.n for s in (env_states, model_states, walkers_states) if s is not None]
+        moves = StatesModel(max(given, default=1), self.get_params_dict())
+        for name, blank in moves.items():
+            last = None if model_states is None else model_states.get(name)
+            if last is not None and last.shape[1:] == blank.shape[1:]:
+                blank[...] = last
+        self._draw(int(np.random.default_rng(rng).integers(2**63)), env_states, moves)
+        return moves
+
+
+def whole_dts(dts: Any, source: str) -> np.ndarray:
+    """Return ``dts`` as (n,) int64, refusing all but whole numbers of at least 1."""
+    values = np.asarray(dts).reshape(-1)
+    if values.dtype.kind not in "iuf":
+        raise InvalidValueError(f"{source} gave dt={dts!r}: use whole numbers of at least 1.")
+    bad = ~((values >= 1) & (values == np.floor(values)) & np.isfinite(values))
+    if bad.any():
+        raise InvalidValueError(
+            f"{source} gave dt={values[bad][0]}: use whole numbers of at least 1."
+        )
+    return values.astype(np.int64, copy=False)

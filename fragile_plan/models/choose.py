@@ -1,0 +1,39 @@
+"""The model that a swarm uses: the user's, or one that suits the action space."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from fragile_plan.errors import InvalidValueError
+from fragile_plan.models.base import Model
+from fragile_plan.models.continuous import ContinuousUniform, CorrelatedContinuous, NormalContinuous
+from fragile_plan.models.discrete import DISCRETE_SPACES, DiscreteUniform, HeldDiscrete
+
+
+def make_model(model: Any, env: Any, hold_actions: bool) -> Model:
+    """Return ``model``, what it builds from ``env`` if it is a function, or a default for None."""
+    if model is None:
+        return _default_model(env, hold_actions)
+    built = model(env) if callable(model) and not isinstance(model, Model) else model
+    if not isinstance(built, Model):
+        raise InvalidValueError(
+            f"model={built!r}: pass a Model, or a function from the environment to one."
+        )
+    return built
+
+
+def _default_model(env: Any, hold_actions: bool) -> Model:
+    space = env.action_space
+    if isinstance(space, spaces.Box) and space.dtype.kind in "iu":
+        space = spaces.MultiDiscrete(space.high.astype(np.int64) - space.low + 1, start=space.low)
+    if isinstance(space, DISCRETE_SPACES):
+        return HeldDiscrete(space) if hold_actions else DiscreteUniform(space)
+    if isinstance(space, spaces.Box):
+        if hold_actions:
+            return CorrelatedContinuous(space)
+        return ContinuousUniform(space) if space.is_bounded() else NormalContinuous(space)
+    raise InvalidValueError(
+        f"{env.name} has action_space={space!r}, for which there is no default model. Use a "
+        "Discrete, MultiDiscrete, MultiBinary or Box space, or pass model=."
+    )

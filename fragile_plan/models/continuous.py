@@ -1,0 +1,107 @@
+"""Models for ``Box`` actions."""
+
+import os
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from fragile_plan.bounds import as_bounds
+from fragile_plan.errors import InvalidValueError
+from fragile_plan.kernels.proposals import drift
+from fragile_plan.models.base import KeyedModel
+from fragile_plan.states import StateDict, StatesEnv, StatesModel
+
+_DRIFT = [float(x) for x in os.environ.get("FP_DRIFT", "32,0.05,2,0.2").split(",")]
+
+
+class _BoxModel(KeyedModel):
+    """A model whose actions lie in ``bounds``: an environment's action space, or any box."""
+
+    def __init__(self, env: Any = None, *, bounds: Any = None) -> None:
+        self.space = getattr(env, "action_space", env) if bounds is None else None
+        box = self.space if bounds is None else bounds
+        if box is None or (isinstance(box, spaces.Space) and not isinstance(box, spaces.Box)):
+            raise InvalidValueError(
+                f"{type(self).__name__} got {box!r}: pass an environment with Box actions, "
+                "or bounds."
+            )
+        self.bounds = as_bounds(box)
+        pairs = np.stack([self.bounds.low, self.bounds.high], axis=1)
+        self.arguments = {} if bounds is None else {"bounds": pairs}
+        single = isinstance(self.space, spaces.Box) and self.space.dtype == np.float32
+        self._dtype = np.float32 if single else np.float64
+
+    def get_params_dict(self) -> StateDict:
+        return {"actions": {"dtype": self._dtype, "size": self.bounds.shape}}
+
+
+class ContinuousUniform(_BoxModel):
+    """Uniform over a finite box.
+
+    Args:
+        env: An environment or its action space.
+        bounds: Instead of ``env``: the box.
+    """
+
+    def __init__(self, env: Any = None, *, bounds: Any = None) -> None:
+        super().__init__(env, bounds=bounds)
+        if not np.isfinite([self.bounds.low, self.bounds.high]).all():
+            raise InvalidValueError(
+                f"Nothing is uniform over {self.bounds}: pass finite bounds, or use "
+                "NormalContinuous."
+            )
+
+    def _draw(self, key: int, env_states: StatesEnv | None, moves: StatesModel) -> None:
+        shares = np.random.default_rng(key).random(moves.actions.shape)
+        moves.actions[...] = self.bounds.low + shares * (self.bounds.high - self.bounds.low)
+
+
+class NormalContinuous(_BoxModel):
+    """Normal draws, clipped to the box.
+
+    Args:
+        env: An environment or its action space.
+        bounds: Instead of ``env``: the box.
+        loc: The mean, one number or one for each axis.
+        scale: The standard deviation, likewise.
+    """
+
+    def __init__(
+        self, env: Any = None, *, bounds: Any = None, loc: Any = 0.0, scale: Any = 1.0
+    ) -> None:
+        super().__init__(env, bounds=bounds)
+        self.loc, self.scale = np.asarray(loc, np.float64), np.asarray(scale, np.float64)
+        for name, value, valid, fix in (
+            ("loc", self.loc, np.isfinite(self.loc), "finite"),
+            ("scale", self.scale, np.isfinite(self.scale) & (self.scale > 0), "positive"),
+        ):
+            if not valid.all() or value.shape not in ((), self.bounds.shape):
+                raise InvalidValueError(
+                    f"{name}={value}: use a {fix} number, or an array of shape {self.bounds.shape}."
+                )
+        self.arguments |= {"loc": self.loc, "scale": self.scale}
+
+    def _draw(self, key: int, env_states: StatesEnv | None, moves: StatesModel) -> None:
+        draws = np.random.default_rng(key).normal(self.loc, self.scale, moves.actions.shape)
+        moves.actions[...] = self.bounds.clip(draws)
+
+
+class CorrelatedContinuous(_BoxModel):
+    """Noise of mixed sizes that changes slowly, so that walkers push one way for a while."""
+
+    def __init__(self, env: Any = None, *, bounds: Any = None) -> None:
+        super().__init__(env, bounds=bounds)
+        low, high = self.bounds.low.reshape(-1), self.bounds.high.reshape(-1)
+        # An open axis has no scale of its own, so it gets 1, around the point nearest to 0.
+        closed = np.isfinite(low) & np.isfinite(high)
+        half_low, half_high = np.where(closed, low / 2, 0), np.where(closed, high / 2, 0)
+        centre = np.clip(half_low + half_high, low, high)
+        self._box = (low, high, centre, np.where(closed, half_high - half_low, 1.0))
+
+    def get_params_dict(self) -> StateDict:
+        return super().get_params_dict() | {"noise_styles": {"dtype": np.float64, "size": (2,)}}
+
+    def _draw(self, key: int, env_states: StatesEnv | None, moves: StatesModel) -> None:
+        actions = moves.actions.reshape(moves.n, -1)
+        drift(key, *self._box, moves.dt, moves["noise_styles"], actions, *_DRIFT)

@@ -1,0 +1,116 @@
+"""Models for ``Discrete``, ``MultiDiscrete`` and ``MultiBinary`` actions."""
+
+import os
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from fragile_plan.checks import check_int
+from fragile_plan.errors import InvalidValueError
+from fragile_plan.kernels.proposals import draw_discrete, draw_legal, hold_or_draw
+from fragile_plan.models.base import KeyedModel
+from fragile_plan.states import StateDict, StatesEnv, StatesModel
+
+DISCRETE_SPACES = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+_LONGEST_HOLD = float(os.environ.get("FP_HOLD", 32))
+
+
+class DiscreteUniform(KeyedModel):
+    """Every legal action is equally likely.
+
+    Args:
+        env: An environment or its action space.
+        n_actions: Instead of ``env``: the actions are 0 to ``n_actions`` - 1.
+    """
+
+    def __init__(self, env: Any = None, *, n_actions: int | None = None) -> None:
+        space = self.space = getattr(env, "action_space", env)
+        self.arguments = {"n_actions": n_actions}
+        if n_actions is not None:
+            space = spaces.Discrete(check_int("n_actions", n_actions))
+        if not isinstance(space, DISCRETE_SPACES):
+            raise InvalidValueError(
+                f"{type(self).__name__} got {space!r}: pass an environment with discrete actions, "
+                "or n_actions."
+            )
+        self._shape = tuple(space.shape or ())
+        if isinstance(space, spaces.MultiBinary):
+            counts, starts = np.full(self._shape, 2), np.zeros(self._shape)
+        else:
+            counts = space.nvec if isinstance(space, spaces.MultiDiscrete) else np.array(space.n)
+            starts = np.array(space.start)
+        self._counts = counts.astype(np.int64).reshape(-1)
+        self._starts = starts.astype(np.int64).reshape(-1)
+        self._start, self._count = int(self._starts[0]), int(self._counts[0])
+
+    def get_params_dict(self) -> StateDict:
+        return {"actions": {"dtype": np.int64, "size": self._shape}}
+
+    def _draw(self, key: int, env_states: StatesEnv | None, moves: StatesModel) -> None:
+        self._draw_any(key, moves)
+        if env_states is not None and not self._shape and "action_masks" in env_states:
+            draw_legal(key, self._start, env_states.per_walker("action_masks"), moves.actions)
+
+    def _draw_any(self, key: int, moves: StatesModel) -> None:
+        if self._shape:
+            draws = np.random.default_rng(key).integers(
+                self._counts, size=(moves.n, len(self._counts))
+            )
+            moves.actions[...] = (self._starts + draws).reshape(moves.actions.shape)
+        else:
+            draw_discrete(key, self._start, self._count, moves.actions)
+
+
+class HeldDiscrete(DiscreteUniform):
+    """Keeps the last action for a random time, so that walkers travel instead of dithering."""
+
+    def get_params_dict(self) -> StateDict:
+        return super().get_params_dict() | {"hold_chances": {"dtype": np.float64}}
+
+    def _draw_any(self, key: int, moves: StatesModel) -> None:
+        actions = moves.actions.reshape(moves.n, -1)
+        hold_or_draw(
+            key, self._starts, self._counts, moves.dt, moves["hold_chances"], actions, _LONGEST_HOLD
+        )
+
+
+class BinarySwap(KeyedModel):
+    """Flips ``n_swaps`` different bits of each walker's vector.
+
+    The vector is the walker's observation if that is a row of bits of the action's length, and
+    its last action otherwise.
+
+    Args:
+        env: An environment with ``MultiBinary`` actions, or that space.
+        n_swaps: Bits to flip.
+        n_actions: Instead of ``env``: the number of bits.
+    """
+
+    def __init__(self, env: Any = None, *, n_swaps: int = 1, n_actions: int | None = None) -> None:
+        space = self.space = getattr(env, "action_space", env)
+        self.arguments = {"n_swaps": n_swaps, "n_actions": n_actions}
+        if n_actions is not None:
+            space = spaces.MultiBinary(check_int("n_actions", n_actions))
+        if not isinstance(space, spaces.MultiBinary):
+            raise InvalidValueError(
+                f"BinarySwap got {space!r}: pass an environment with MultiBinary actions, "
+                "or n_actions."
+            )
+        self._shape = space.shape
+        self._n_bits = int(np.prod(space.shape))
+        self.n_swaps = check_int("n_swaps", n_swaps)
+        if self.n_swaps > self._n_bits:
+            raise InvalidValueError(f"n_swaps={n_swaps}: there are only {self._n_bits} bits.")
+
+    def get_params_dict(self) -> StateDict:
+        return {"actions": {"dtype": np.int64, "size": self._shape}}
+
+    def _draw(self, key: int, env_states: StatesEnv | None, moves: StatesModel) -> None:
+        if env_states is not None:
+            observs = env_states.observs
+            if observs.shape[1:] == self._shape and np.isin(observs, (0, 1)).all():
+                moves.actions[...] = observs
+        flips = np.tile(np.arange(self._n_bits) < self.n_swaps, (moves.n, 1))
+        flips = np.random.default_rng(key).permuted(flips, axis=1)
+        moves.actions[...] ^= flips.reshape(moves.actions.shape)

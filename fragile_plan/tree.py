@@ -1,0 +1,147 @@
+"""The history of a swarm: every move on the way to a walker that still matters."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fragile_plan.kernels import history
+from fragile_plan.states import StatesWalkers
+
+_COLUMNS = ("parents", "dts", "rewards", "actions")
+
+
+class Tree:
+    """Arrays with one row for each node. A node is a move, and comes after its parent.
+
+    A walker's node is its ``id_walkers``. Pruning renumbers the nodes, so an id is good only
+    until the swarm's next epoch.
+    """
+
+    def __init__(self, n_roots: int = 1) -> None:
+        self._size = n_roots
+        self._parents = np.full(n_roots, -1, dtype=np.int32)
+        self._dts = np.zeros(n_roots, dtype=np.int32)
+        self._rewards = np.zeros(n_roots)
+        # Their shape and type are known only once a model has spoken.
+        self._actions = np.zeros(n_roots, dtype=bool)
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __repr__(self) -> str:
+        return f"Tree({self._size} nodes)"
+
+    @property
+    def parents(self) -> np.ndarray:
+        """(nodes,) each node's parent, or -1 for a root."""
+        return self._parents[: self._size]
+
+    @property
+    def actions(self) -> np.ndarray:
+        """(nodes, ...) the action that led to each node."""
+        return self._actions[: self._size]
+
+    @property
+    def dts(self) -> np.ndarray:
+        """(nodes,) the simulator steps for which it was held."""
+        return self._dts[: self._size]
+
+    @property
+    def rewards(self) -> np.ndarray:
+        """(nodes,) the reward that it earned."""
+        return self._rewards[: self._size]
+
+    def nodes_to(self, node: int) -> np.ndarray:
+        """Return the nodes from just below the root down to ``node``."""
+        if not 0 <= node < self._size:
+            raise IndexError(f"node={node}: the tree has nodes 0 to {self._size - 1}.")
+        return history.path_to(self.parents, int(node))
+
+    def path(self, node: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the actions and ``dts`` that lead from the root to ``node``."""
+        nodes = self.nodes_to(node)
+        return self._actions[nodes], self._dts[nodes].astype(np.int64)
+
+    def trace(self, discount: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
+        """Return each node's first move (a node; -1 for a root) and its discounted return."""
+        return history.trace_down(self.parents, self.dts, self.rewards, discount)
+
+    def has_room(self, n_nodes: int) -> bool:
+        """Whether ``n_nodes`` more fit without growing the arrays."""
+        return self._size + n_nodes <= len(self._parents)
+
+    def reserve(self, n_nodes: int) -> None:
+        """Grow, if needed, so that pruning stays rare while epochs add ``n_nodes`` each."""
+        if not self.has_room(self._size + 4 * n_nodes):
+            capacity = max(3 * self._size + 8 * n_nodes, 8192)
+            for name in _COLUMNS:
+                used = getattr(self, name)
+                grown = np.zeros((capacity, *used.shape[1:]), dtype=used.dtype)
+                grown[: self._size] = used
+                setattr(self, f"_{name}", grown)
+
+    def add_moves(
+        self,
+        walkers: StatesWalkers,
+        actions: np.ndarray,
+        dts: np.ndarray,
+        rewards: np.ndarray,
+        accumulate: bool,
+    ) -> tuple[int, int, int, int]:
+        """Add a node for each walker whose ``dts`` is not 0, and update its return and steps.
+
+        Returns:
+            How many walkers moved, their steps in all, and how many gained and lost reward.
+        """
+        size, held = self._size, self._actions
+        if size + len(dts) > len(held):
+            self.reserve(len(dts))
+            held = self._actions
+        if held.dtype != actions.dtype or held.ndim != actions.ndim:
+            held = self._actions = self._widened(actions)
+        counts = history.add_moves(
+            rewards,
+            dts,
+            accumulate,
+            walkers.cum_rewards,
+            walkers.steps,
+            walkers.id_walkers,
+            size,
+            self._parents,
+            self._dts,
+            self._rewards,
+        )
+        self._size = size + counts[0]
+        held[size : self._size] = actions if counts[0] == len(dts) else actions[dts > 0]
+        return counts
+
+    def _widened(self, actions: np.ndarray) -> np.ndarray:
+        held = self._actions
+        if held.shape[1:] != actions.shape[1:]:
+            return np.zeros((len(held), *actions.shape[1:]), dtype=actions.dtype)
+        return held.astype(np.promote_types(held.dtype, actions.dtype), copy=False)
+
+    def prune(self, holders: Sequence[np.ndarray], new_root: int = -1) -> None:
+        """Drop the nodes that lead to no id in ``holders``, and renumber those ids in place.
+
+        With a ``new_root``, all that does not descend from it goes too, and its ids become -1.
+        """
+        kept, renamed = history.surviving_nodes(self.parents, np.concatenate(holders), new_root)
+        for name in _COLUMNS:
+            column = getattr(self, f"_{name}")
+            column[: len(kept)] = column[kept]
+        self._size = len(kept)
+        self.parents[...] = renamed[self.parents]
+        for ids in holders:
+            ids[...] = renamed[ids]
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return a copy of the arrays."""
+        return {name: getattr(self, name).copy() for name in _COLUMNS}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Undo ``state_dict``."""
+        self._size = len(state["parents"])
+        for name in _COLUMNS:
+            setattr(self, f"_{name}", np.array(state[name]))
