@@ -7,13 +7,15 @@ from typing import Any
 import gymnasium
 
 from fragile_plan.checks import check_bool
-from fragile_plan.envs import registry
-from fragile_plan.envs.adapter import IsDead
+from fragile_plan.envs.adapters import registry
+from fragile_plan.envs.adapters.adapter import IsDead
+from fragile_plan.envs.adapters.atari import Atari, is_bare_atari
+from fragile_plan.envs.adapters.blueprint import Blueprint
+from fragile_plan.envs.adapters.classic import compiled_twin
+from fragile_plan.envs.adapters.general import GymnasiumAdapter
+from fragile_plan.envs.adapters.layers import all_layers
+from fragile_plan.envs.adapters.plangym import as_gymnasium
 from fragile_plan.envs.base import Environment
-from fragile_plan.envs.blueprint import Blueprint
-from fragile_plan.envs.classic import compiled_twin
-from fragile_plan.envs.layers import all_layers
-from fragile_plan.envs.plangym import as_gymnasium
 from fragile_plan.errors import FileFormatError, InvalidValueError, UnknownOptionError
 
 _KINDS = (
@@ -83,7 +85,9 @@ def _adapt(
     blueprint, name = Blueprint(env, factory), _name_of(env)
     if is_dead is None and not general and (twin := compiled_twin(env, blueprint, name)):
         return twin
-    raise NotImplementedError(name)
+    if not general and is_bare_atari(env):
+        return Atari(env, blueprint, name, is_dead)
+    return GymnasiumAdapter(blueprint, name, is_dead, general)
 
 
 def _name_of(env: Any) -> str:

@@ -5,7 +5,6 @@ is copied with the functions as its globals, under a name that is a digest of al
 """
 
 import hashlib
-import os
 import sys
 import types
 from collections.abc import Callable, Iterator
@@ -14,16 +13,25 @@ from typing import Any
 import numba
 import numpy as np
 
+from fragile_plan.errors import InvalidValueError
 from fragile_plan.kernels.jit import ThreadedKernel
 
 _KERNELS: dict[str, ThreadedKernel] = {}
+_UNKNOWN = object()
 
 
 def inlined(function: Callable[..., Any]) -> Any:
     """Return ``function`` for use inside a kernel. One that is already jitted keeps its options."""
     if hasattr(function, "py_func"):
         return function
-    return numba.njit(error_model="numpy", forceinline=True)(function)
+    if not isinstance(function, types.FunctionType):
+        raise InvalidValueError(f"{function!r} cannot be compiled: pass a plain function.")
+    # Loading a cached kernel imports the module of each function in it, so let that be this one.
+    namespace = function.__globals__ | {"__name__": __name__}
+    copy = types.FunctionType(
+        function.__code__, namespace, argdefs=function.__defaults__, closure=function.__closure__
+    )
+    return numba.njit(error_model="numpy", forceinline=True)(copy)
 
 
 def specialise(loop: Any, **constants: Any) -> ThreadedKernel:
@@ -31,6 +39,9 @@ def specialise(loop: Any, **constants: Any) -> ThreadedKernel:
     copy = types.FunctionType(loop.__code__, loop.__globals__ | constants)
     digest = hashlib.blake2b(digest_size=10)
     for part in _ingredients(copy, (), set()):
+        if part is _UNKNOWN:  # With no source file, Numba keeps nothing on disk.
+            copy.__code__ = loop.__code__.replace(co_filename="<uncached>")
+            return ThreadedKernel(copy)
         digest.update(part if isinstance(part, bytes) else repr(part).encode())
     copy.__qualname__ = f"{loop.__qualname__}_{digest.hexdigest()}"
     if copy.__qualname__ not in _KERNELS:
@@ -63,7 +74,7 @@ def _ingredients(value: Any, names: tuple[str, ...], seen: set[Any]) -> Iterator
         yield value.locals
         yield from _ingredients(value.py_func, names, seen)
     elif isinstance(value, types.FunctionType) and not _is_library(value.__module__ or ""):
-        yield value.__name__
+        yield (value.__module__, value.__name__) if value.__module__ in sys.modules else _UNKNOWN
         if value not in seen:
             seen.add(value)
             used = _names_in(value.__code__)
@@ -79,7 +90,7 @@ def _ingredients(value: Any, names: tuple[str, ...], seen: set[Any]) -> Iterator
     elif _is_library(getattr(value, "__module__", None) or ""):
         yield value.__module__, getattr(value, "__qualname__", None) or repr(value)
     else:  # Something that cannot be digested must never match a cached kernel.
-        yield os.urandom(16)
+        yield _UNKNOWN
 
 
 def _is_library(module: str) -> bool:

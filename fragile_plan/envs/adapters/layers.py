@@ -1,14 +1,16 @@
 """An environment as a stack of layers: its wrappers, outermost first, then the simulator."""
 
+import contextlib
 import dis
 import functools
+import inspect
 import types
 from collections.abc import Iterable
 from typing import Any
 
 import gymnasium
 
-from fragile_plan.envs.values import is_plain, same
+from fragile_plan.envs.adapters.values import is_plain, same
 
 # Wrappers that only watch. Private copies drop them: planning must not write videos or logs.
 _WATCHERS = {
@@ -94,16 +96,32 @@ def contents_of(layer: Any) -> dict[str, Any]:
     }
 
 
+def state_owner(stack: list[Any]) -> int | None:
+    """Return the index of the outermost layer that has ``get_state`` and ``set_state``."""
+    for index, layer in enumerate(stack):
+        if all(callable(getattr(type(layer), name, None)) for name in ("get_state", "set_state")):
+            # plangym's pair misses counters and generators that the layers inside it show.
+            if comes_from(layer, "plangym") and link_name(layer):
+                continue
+            with contextlib.suppress(TypeError):  # MuJoCo's set_state takes two arguments.
+                inspect.signature(layer.set_state).bind(None)
+                return index
+    return None
+
+
+def tables_of(layer: Any) -> set[str]:
+    """Return the attributes that hold the map and transitions of a toy-text task."""
+    if not type(layer).__module__.startswith("gymnasium.envs.toy_text"):
+        return set()
+    return {"P", "desc", "initial_state_distrib", "locs", "locs_colors", "_cliff"}
+
+
 def fixed_names(layer: Any) -> set[str]:
     """Return the mutable attributes that are known never to change in a step or reset."""
     names = {name for name, value in vars(layer).items() if isinstance(value, gymnasium.Space)}
-    kind = type(layer)
-    if kind.__module__.startswith("gymnasium.envs.toy_text"):
-        names |= {"P", "desc", "initial_state_distrib", "locs", "locs_colors", "_cliff"}
+    names |= tables_of(layer)
     if comes_from(layer, "gymnasium.envs.mujoco"):
         names |= {"model", "observation_structure"}
-        if kind.__module__.startswith("gymnasium."):
-            names |= {"init_qpos", "init_qvel"}
     if comes_from(layer, "ale_py"):
         names.add("_action_set")
     return names & set(vars(layer))
@@ -201,6 +219,11 @@ def identical(a: Any, b: Any) -> bool:
         return False
     a.reset(seed=0)
     b.reset(seed=0)
+    return same_attributes(a, b)
+
+
+def same_attributes(a: Any, b: Any) -> bool:
+    """Return whether two environments of one kind agree on all that Python can see of them."""
     pairs = list(zip(layers_of(a), layers_of(b), strict=True))
     seen = {(id(ours), id(theirs)) for ours, theirs in pairs}
     for ours, theirs in pairs:

@@ -8,14 +8,15 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from fragile_plan.envs import registry
 from fragile_plan.envs.actions import ActionFormat
+from fragile_plan.envs.adapters import registry
+from fragile_plan.envs.adapters.blueprint import Blueprint
+from fragile_plan.envs.adapters.layers import Settings, all_layers, comes_from, identical
+from fragile_plan.envs.adapters.plangym import as_gymnasium
+from fragile_plan.envs.adapters.rendering import picture_of
 from fragile_plan.envs.base import Environment
-from fragile_plan.envs.blueprint import Blueprint
-from fragile_plan.envs.layers import Settings, all_layers, comes_from, identical
-from fragile_plan.envs.plangym import as_gymnasium
-from fragile_plan.envs.rendering import picture_of
 from fragile_plan.errors import InvalidValueError
+from fragile_plan.states import StatesEnv
 
 IsDead = bool | Callable[[Any, float, dict[str, Any]], bool] | None
 
@@ -39,6 +40,28 @@ class Adapter(Environment):
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in self._local}
+
+    def _states_of(self, env_states: StatesEnv, n_walkers: int) -> list[Any]:
+        states = env_states.states
+        if states.dtype != object or states.ndim != 1:
+            raise InvalidValueError(
+                f"{self.name} got states of type {states.dtype} and shape {states.shape}: pass "
+                "those that its reset or step returned."
+            )
+        return list(states) * (n_walkers if len(states) == 1 else 1)
+
+    def _reseed_each(
+        self, env_states: StatesEnv, seeds: np.ndarray, reseeded: Callable[[Any, int], Any]
+    ) -> StatesEnv:
+        """Apply ``reseeded`` to each walker. Those that were one state and seed stay one."""
+        walkers = env_states.take(np.arange(env_states.n))
+        states, made = self._states_of(walkers, walkers.n), {}
+        for i, seed in enumerate(np.broadcast_to(seeds, walkers.n).tolist()):
+            key = id(states[i]), int(seed) % 2**64
+            if key not in made:
+                made[key] = reseeded(states[i], key[1])
+            walkers.states[i] = made[key]
+        return walkers
 
     def _play(self, env: Any, seed: int, actions: Any, dts: Any) -> Iterator[tuple[int, float]]:
         """Yield the index of the move and the reward after each step, until the episode ends."""

@@ -11,7 +11,7 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from fragile_plan.checks import check_float, check_int, check_option_names
-from fragile_plan.envs.layers import comes_from, layers_of
+from fragile_plan.envs.adapters.layers import comes_from, layers_of
 from fragile_plan.errors import InvalidValueError, import_extra, missing_extra
 
 # An Atari id means the plain emulator: `dt` skips frames, and chance is asked for by name.

@@ -106,3 +106,29 @@ def _contents(value: Any) -> Any:
         return value.__reduce_ex__(2)[1:3]
     except TypeError:  # A handle to something outside Python has no data to compare.
         return None
+
+
+def generators_in(roots: Any) -> list[Any]:
+    """Return the random generators that can be reached from ``roots``, in a fixed order."""
+    found, seen, queue = [], set(), deque(roots)
+    while queue:
+        value = queue.popleft()
+        if type(value) in SCALARS or id(value) in seen or isinstance(value, CODE):
+            continue
+        seen.add(id(value))
+        if isinstance(value, GENERATORS):
+            found.append(value)
+        elif isinstance(value, dict):
+            queue.extend(value.values())
+        elif isinstance(value, list | tuple | deque):
+            queue.extend(value)
+        else:
+            queue.extend(getattr(value, "__dict__", {}).values())
+    return found
+
+
+def replace_futures(generators: list[Any], seed: int) -> None:
+    """Give each generator, in place, a new state that ``seed`` fixes."""
+    for index, generator in enumerate(generators):
+        fresh = new_generator(generator_state(generator), (seed, index))
+        set_generator_state(generator, generator_state(fresh))

@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from fragile_plan.envs.layers import all_layers, comes_from
+from fragile_plan.envs.adapters.layers import all_layers, comes_from
 from fragile_plan.errors import InvalidValueError, MissingExtraError, missing_extra
 
 

@@ -7,11 +7,11 @@ import gymnasium
 import numpy as np
 
 from fragile_plan.checks import check_seed
-from fragile_plan.envs import dynamics
-from fragile_plan.envs.adapter import Adapter
-from fragile_plan.envs.blueprint import Blueprint
+from fragile_plan.envs.adapters import dynamics
+from fragile_plan.envs.adapters.adapter import Adapter
+from fragile_plan.envs.adapters.blueprint import Blueprint
+from fragile_plan.envs.adapters.layers import Settings, layers_of
 from fragile_plan.envs.compiled import CompiledEnvironment
-from fragile_plan.envs.layers import Settings, layers_of
 from fragile_plan.states import StatesEnv, StatesModel
 
 

@@ -13,13 +13,15 @@ from typing import Any
 import numpy as np
 from gymnasium.utils import EzPickle
 
-from fragile_plan.envs.layers import (
+from fragile_plan.envs.adapters.layers import (
     all_layers,
     comes_from,
     is_drawing,
     layers_of,
     link_name,
     only_watches,
+    state_owner,
+    tables_of,
 )
 
 
@@ -30,6 +32,8 @@ class _Layer:
         self.kind = kind
         self.attributes: dict[str, Any] = {}
         self.uncopyable: list[str] = []
+        # Large and never changed, so all copies share one.
+        self.tables: set[str] = set()
         # Attributes that are views of another: name to (other name, offset, strides).
         self.views: dict[str, tuple[str, int, tuple[int, ...]]] = {}
 
@@ -55,13 +59,17 @@ class Blueprint:
             watcher = link is not None and only_watches(layer)
             memo[id(layer)] = memo[id(layer.env)] if watcher else next(records)
         self.shared: list[str] = []
+        self._original = None
         for layer, record in zip(stack, self._layers, strict=True):
             for name, value in vars(layer).items():
                 self._record(record, name, value, memo)
+            record.tables = tables_of(layer)
             record.views = _views_in(vars(layer))
         self._factory = factory if self.shared else None
         if self._factory is not None:
             self._layers, self.shared = [], []
+        elif self.shared and (owner := state_owner(stack)) is not None:
+            self._original = stack[owner]
 
     def _record(self, record: _Layer, name: str, value: Any, memo: dict[int, Any]) -> None:
         if is_drawing(value) or name == "_cached_spec":
@@ -73,6 +81,8 @@ class Blueprint:
             value = None
         n_known = len(memo)
         try:
+            if comes_from(value, "Box2D"):  # A failed copy of it complains when it is collected.
+                raise TypeError(name)
             record.attributes[name] = copy.deepcopy(value, memo)
         except (TypeError, ValueError, RuntimeError, AttributeError, copy.Error):
             while len(memo) > n_known:  # Forget what was left half built.
@@ -96,18 +106,30 @@ class Blueprint:
         for record, layer in zip(self._layers, stack, strict=True):
             held = vars(layer)
             for name, value in record.attributes.items():
-                held[name] = value if name in record.uncopyable else copy.deepcopy(value, memo)
+                as_is = name in record.uncopyable or name in record.tables
+                held[name] = value if as_is else copy.deepcopy(value, memo)
             for name, (owner, offset, strides) in record.views.items():
                 view = held[name]
                 held[name] = np.ndarray(view.shape, view.dtype, held[owner], offset, strides)
         return stack[0]
 
     @contextlib.contextmanager
+    def protected(self) -> Iterator[None]:
+        """Put the original back afterwards, if copies share its simulator."""
+        saved = None if self._original is None else copy.deepcopy(self._original.get_state())
+        try:
+            yield
+        finally:
+            if self._original is not None:
+                self._original.set_state(saved)
+
+    @contextlib.contextmanager
     def borrowed(self) -> Iterator[Any]:
         """Yield a new copy, and release it afterwards."""
         env = self.build()
         try:
-            yield env
+            with self.protected():
+                yield env
         finally:
             self.release(env)
 

@@ -1,0 +1,1 @@
+"""Gymnasium, Atari and plangym environments behind the ``Environment`` contract."""

@@ -1,0 +1,170 @@
+"""Atari games, played directly on the emulator."""
+
+import functools
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from fragile_plan.checks import check_int, check_seed
+from fragile_plan.envs.actions import ActionFormat, batch_size_of
+from fragile_plan.envs.adapters.adapter import Adapter, IsDead
+from fragile_plan.envs.adapters.blueprint import Blueprint
+from fragile_plan.envs.adapters.emulator import ROLL_OVER, Emulator
+from fragile_plan.envs.adapters.layers import Settings, layers_of
+from fragile_plan.states import StatesEnv, StatesModel, object_array
+
+FRAMES_PER_DECISION = 15
+SAMPLES_PER_STEP = 100
+
+
+def is_bare_atari(env: Any) -> bool:
+    """Return whether ``env`` is a joystick game with a fixed frameskip and at most a time limit."""
+    *wrappers, game = layers_of(env)
+    return (
+        (type(game).__module__, type(game).__name__) == ("ale_py.env", "AtariEnv")
+        and [type(wrapper) for wrapper in wrappers] in ([], [gymnasium.wrappers.TimeLimit])
+        and isinstance(game._frameskip, int)
+        and isinstance(game.action_space, gymnasium.spaces.Discrete)
+        and isinstance(game.observation_space, gymnasium.spaces.Box)
+    )
+
+
+class Atari(Adapter):
+    """A state is the pair of the emulator's state and the steps played.
+
+    Looking ahead, a lost life kills a walker, and so does a score that rolls over, which the field
+    ``rolled_over`` marks. In ``act``, only a lost game does.
+    """
+
+    method = "emulator"
+    default_samples_per_step = SAMPLES_PER_STEP
+    _local = (*Adapter._local, "_game", "_present", "_start")
+    # The state that the emulator is in, which needs no restoring.
+    _present: Any = None
+    # The last seed, with its state and observation: a seeded reset reloads the cartridge.
+    _start: Any = None
+
+    def __init__(self, env: Any, blueprint: Blueprint, name: str, is_dead: IsDead) -> None:
+        *wrappers, game = layers_of(env)
+        self.name, self._blueprint, self._is_dead = name, blueprint, is_dead
+        self._own_options = {} if is_dead is None else {"is_dead": is_dead}
+        self.action_space = gymnasium.spaces.Discrete(game.action_space.n)
+        self.observation_space = gymnasium.spaces.Box(
+            0, 255, game.observation_space.shape, np.uint8
+        )
+        self._actions = ActionFormat(self.action_space, name)
+        self._joystick = [action.value for action in game._action_set]
+        self._frameskip = game._frameskip
+        self._step_limit = wrappers[0]._max_episode_steps if wrappers else 2**62
+        self._is_sticky = game.ale.getFloat("repeat_action_probability") > 0
+        self.default_dt = max(1, round(FRAMES_PER_DECISION / self._frameskip))
+
+    @functools.cached_property
+    def _game(self) -> Any:
+        env = self._blueprint.build()
+        vars(self)["_settings"] = Settings(env)
+        Emulator(env.unwrapped)
+        return env.unwrapped
+
+    @property
+    def uses_chance(self) -> bool:
+        return self._is_sticky
+
+    @property
+    def frames_per_second(self) -> float:
+        return 60.0 / self._frameskip
+
+    def _walkers_at(self, state: Any, observation: np.ndarray, batch_size: int) -> StatesEnv:
+        return StatesEnv(
+            batch_size,
+            states=object_array([state] * batch_size),
+            observs=np.repeat(observation[None], batch_size, axis=0),
+            rolled_over=np.zeros(batch_size, bool),
+        )
+
+    def reset(self, batch_size: int = 1, *, seed: int | None = None) -> StatesEnv:
+        batch_size, seed = check_int("batch_size", batch_size), check_seed(seed)
+        if self._start is None or self._start[0] != seed:
+            self._present = None
+            observation, _ = self._game.reset(seed=seed)
+            self._start = seed, (self._game.ale.save(), 0), observation
+        return self._walkers_at(self._start[1], self._start[2], batch_size)
+
+    def step(self, model_states: StatesModel, env_states: StatesEnv) -> StatesEnv:
+        n = batch_size_of(model_states, env_states.n)
+        actions, dts = self._actions.moves(model_states, n)
+        return self._step_all(self._states_of(env_states, n), actions, dts, cautious=True)
+
+    def act(self, env_states: StatesEnv, action: Any, dt: int) -> tuple[StatesEnv, int]:
+        actions, dts = self._actions.moves(StatesModel(1, actions=np.asarray([action]), dt=dt), 1)
+        outcome = self._step_all(self._states_of(env_states, 1), actions, dts, cautious=False)
+        return self.checked(outcome, 1), int(outcome["n_steps"][0])
+
+    def _step_all(
+        self, states: list[Any], actions: np.ndarray, dts: np.ndarray, cautious: bool
+    ) -> StatesEnv:
+        n, game = len(states), self._game
+        observs = np.empty((n, *game.observation_space.shape), np.uint8)
+        rewards, n_steps = np.empty(n), np.empty(n, np.int64)
+        oobs, terminals, rolled = np.empty((3, n), bool)
+        for i, (action, dt) in enumerate(zip(actions.tolist(), dts.tolist(), strict=True)):
+            states[i], rewards[i], oobs[i], terminals[i], rolled[i], n_steps[i] = self._hold(
+                states[i], self._joystick[action], dt, cautious
+            )
+            observs[i] = game._get_obs()
+        fields = {"states": object_array(states), "observs": observs, "rewards": rewards}
+        flags = {"oobs": oobs, "terminals": terminals, "rolled_over": rolled, "n_steps": n_steps}
+        return StatesEnv._of(n, fields | flags)
+
+    def _hold(self, state: Any, action: int, dt: int, cautious: bool) -> tuple[Any, ...]:
+        """Return the state, reward, three flags and steps taken after one walker's move."""
+        emulator = self._game.ale
+        present, self._present = self._present, None
+        if state is not present:
+            emulator.restore(state[0])
+        ale, act = emulator.ale, emulator.player()
+        get_lives, is_over, more_frames = ale.lives, ale.game_over, range(self._frameskip - 1)
+        lives, total, taken = get_lives(), 0, 0
+        dead = over = rolled = False
+        dt = min(dt, max(1, self._step_limit - state[1]))
+        while taken < dt and not (dead or over):
+            reward = act(action)
+            for _ in more_frames:
+                reward += act(action)
+            total += reward
+            taken += 1
+            if is_over() or get_lives() != lives or reward <= ROLL_OVER:
+                over, lost_life, lives = is_over(), get_lives() < lives, get_lives()
+                if is_over(with_truncation=False):
+                    dead = self._judged(emulator.is_defeat(reward, lost_life), reward)
+                else:
+                    rolled |= reward <= ROLL_OVER
+                    dead = cautious and (rolled or (lost_life and self._judged(True, reward)))
+        steps = state[1] + taken
+        self._present = emulator.save(), steps
+        return self._present, total, dead, (over or steps >= self._step_limit) > dead, rolled, taken
+
+    def _judged(self, by_default: bool, reward: float) -> bool:
+        if callable(self._is_dead):
+            return bool(self._is_dead(self._game._get_obs(), reward, self._game._get_info()))
+        return by_default if self._is_dead is None else self._is_dead
+
+    def reseed(self, env_states: StatesEnv, seeds: np.ndarray) -> StatesEnv:
+        if not self._is_sticky:
+            return env_states
+        reseeded = self._game.ale.reseeded
+        return self._reseed_each(env_states, seeds, lambda s, seed: (reseeded(s[0], seed), s[1]))
+
+    def _difference(self, env: Any) -> str | None:
+        emulator = self._game.ale
+        return super()._difference(env) or emulator.difference(env.unwrapped.ale)
+
+    def capture(self, live_env: Any) -> StatesEnv:
+        *wrappers, game = layers_of(self._checked_live(live_env))
+        steps = (wrappers[0]._elapsed_steps or 0) if wrappers else 0
+        return self._walkers_at((self._game.ale.read(game.ale), steps), game._get_obs(), 1)
+
+    def close(self) -> None:
+        for name in self._local:
+            vars(self).pop(name, None)

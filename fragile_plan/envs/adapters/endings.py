@@ -1,0 +1,38 @@
+"""Telling a goal from death. Gymnasium calls both ``terminated``, so the rewards must decide."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+
+class Endings(NamedTuple):
+    """What ordinary steps pay, as seen in episodes with fixed seeds.
+
+    Attributes:
+        usual: Their median reward.
+        spread: How far from that nine in ten of them stay.
+        living_costs: None of them paid, and most cost.
+    """
+
+    usual: float
+    spread: float
+    living_costs: bool
+
+    @classmethod
+    def from_rewards(cls, rewards: list[float]) -> Self:
+        """Summarise the rewards of steps that did not terminate."""
+        ordinary = np.array(rewards or [0.0])
+        usual = float(np.median(ordinary))
+        spread = float(np.quantile(np.abs(ordinary - usual), 0.9, method="lower"))
+        # One step in twenty may pay, as a pickup on the way does.
+        paying = float(np.mean(ordinary > 0))
+        return cls(usual, spread, usual < 0 and (paying == 0 or (spread == 0 and paying < 0.05)))
+
+    def is_goal(self, reward: float, reward_before: float) -> bool:
+        """Return whether an ending that paid ``reward`` was worth reaching."""
+        if self.living_costs:
+            return reward >= self.usual
+        # A runner earns far more than the random steps measured, yet its fall is no jump in pay.
+        if self.spread > 0 and reward <= 2 * reward_before:
+            return False
+        return reward > self.usual + max(10 * self.spread, 2 * abs(self.usual))

@@ -1,0 +1,241 @@
+"""A deep copy in two halves: freezing values into nested tuples, and thawing them again.
+
+It is many times faster than ``copy.deepcopy``, keeps two references to one object as one, and
+sets random generators apart, so that they can be watched and replaced. A frozen value is a
+scalar, an array that nobody writes to, or a tuple that starts with one of the tags below.
+"""
+
+import copy
+import copyreg
+import functools
+import random
+from collections import deque
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from fragile_plan.envs.adapters.values import (
+    CODE,
+    GENERATORS,
+    SCALARS,
+    generator_state,
+    is_plain,
+    new_generator,
+    set_generator_state,
+)
+
+AS_IS, SEEN, LIST, TUPLE, DICT, DEQUE, SET, OBJECT, REDUCED, COPIED, GENERATOR, CHANCE = range(12)
+_COPY_HOOKS = ("__deepcopy__", "__setstate__", "__slots__", "__getnewargs__", "__getnewargs_ex__")
+
+
+class CannotFreezeError(TypeError):
+    """A value holds something outside Python, such as a lock or a C++ world."""
+
+
+@functools.cache
+def is_ordinary(kind: type) -> bool:
+    """Return whether an instance of ``kind`` is nothing more than its ``__dict__``."""
+    hooks = ("__new__", "__reduce__", "__reduce_ex__", "__getstate__")
+    return all(getattr(kind, hook) is getattr(object, hook) for hook in hooks) and not any(
+        getattr(kind, hook, None) for hook in _COPY_HOOKS
+    )
+
+
+class Freezer:
+    """Freezes the values of one state.
+
+    Args:
+        anchors: The id of each object that stays where it is, to its index.
+
+    Attributes:
+        generators: The state of each random generator met.
+    """
+
+    __slots__ = ("_alive", "_indices", "generators")
+
+    def __init__(self, anchors: dict[int, int]) -> None:
+        self._indices = anchors.copy()
+        self._alive: list[Any] = []  # An id means nothing once its object is gone.
+        self.generators: list[Any] = []
+
+    def each(self, values: Iterable[Any]) -> list[Any]:
+        """Return the frozen form of each value."""
+        return [value if type(value) in SCALARS else self.freeze(value) for value in values]
+
+    def freeze(self, value: Any) -> Any:
+        """Return the frozen form of ``value``."""
+        kind = type(value)
+        if kind in SCALARS:
+            return value
+        if kind is tuple:
+            if _is_saved_generator(value):
+                return self._saved_generator(value)
+            return (AS_IS, value) if is_plain(value) else (TUPLE, self.each(value))
+        indices = self._indices
+        if id(value) in indices:
+            return SEEN, indices[id(value)]
+        if kind is np.ndarray and not value.dtype.hasobject:
+            indices[id(value)] = len(indices)
+            self._alive.append(value)
+            return value.copy("K")
+        if kind not in _MUTABLE and (isinstance(value, CODE) or is_plain(value)):
+            return AS_IS, value
+        if kind is dict and _is_saved_generator(value):
+            return self._saved_generator(value)
+        indices[id(value)] = len(indices)
+        self._alive.append(value)
+        if isinstance(value, GENERATORS):
+            self.generators.append(generator_state(value))
+            return GENERATOR, len(self.generators) - 1
+        if kind is deque:
+            return DEQUE, self.each(value), value.maxlen
+        if kind is list or kind is set:
+            return LIST if kind is list else SET, self.each(value)
+        if kind is dict:
+            return DICT, self.each(value.values()), self.each(value)
+        if is_ordinary(kind) and hasattr(value, "__dict__"):
+            return OBJECT, self.each(vars(value).values()), tuple(vars(value)), kind
+        return self._foreign(value)
+
+    def _saved_generator(self, value: Any) -> Any:
+        """Set apart a generator's state that a user's ``get_state`` has read out."""
+        generator: Any
+        if isinstance(value, dict):
+            generator, form = new_generator(value, 0), "dict"
+        else:
+            generator = random.Random(0) if value[0] == 3 else np.random.RandomState(0)
+            form = "tuple"
+        if isinstance(generator, np.random.Generator):
+            generator.bit_generator.state = value
+        else:
+            (generator.setstate if form == "tuple" and value[0] == 3 else generator.set_state)(
+                value
+            )
+        self.generators.append(generator_state(generator))
+        return CHANCE, len(self.generators) - 1, form
+
+    def _foreign(self, value: Any) -> Any:
+        try:
+            if hasattr(type(value), "__deepcopy__"):
+                return COPIED, copy.deepcopy(value)
+            reduce = copyreg.dispatch_table.get(type(value))
+            parts = reduce(value) if reduce else value.__reduce_ex__(4)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise CannotFreezeError(f"a {type(value).__name__} cannot be copied") from error
+        if isinstance(parts, str):
+            return COPIED, value
+        build, arguments, state, items, pairs = (*parts, None, None, None)[:5]
+        return REDUCED, self.each((build, arguments, state, list(items or ()), list(pairs or ())))
+
+
+_MUTABLE = frozenset({list, dict, deque, set, np.random.Generator})
+
+
+def _is_saved_generator(value: Any) -> bool:
+    if type(value) is dict:
+        return "bit_generator" in value and "state" in value
+    if len(value) == 3:
+        return type(value[1]) is tuple and len(value[1]) == 625 and value[0] == 3
+    return len(value) == 5 and type(value[0]) is str and value[0] == "MT19937"
+
+
+class Thawer:
+    """Makes new values from those of one state, in the order in which they were frozen.
+
+    Args:
+        anchors: The objects that stay where they are.
+        generators: The ``generators`` of the freezer.
+        spare: Generator objects to use again, since building one is slow. It is added to.
+    """
+
+    __slots__ = ("_generators", "_made", "_spare")
+
+    def __init__(self, anchors: list[Any], generators: Any, spare: dict[Any, Any]) -> None:
+        self._made, self._generators, self._spare = anchors.copy(), generators, spare
+
+    def each(self, frozen: Iterable[Any]) -> list[Any]:
+        """Return a new value for each frozen one."""
+        return [item if type(item) in SCALARS else self.thaw(item) for item in frozen]
+
+    def thaw(self, frozen: Any) -> Any:
+        """Return a new value."""
+        made, value = self._made, frozen
+        if type(frozen) is not tuple:
+            if type(frozen) is np.ndarray:
+                made.append(value := frozen.copy("K"))
+            return value
+        tag, body = frozen[0], frozen[1]
+        if tag == AS_IS:
+            return body
+        if tag == SEEN:
+            return made[body]
+        if tag == GENERATOR:
+            made.append(value := self._generator(body))
+        elif tag == OBJECT:
+            made.append(value := object.__new__(frozen[3]))
+            vars(value).update(zip(frozen[2], self.each(body), strict=True))
+        elif tag in (LIST, DEQUE):
+            made.append(value := [] if tag == LIST else deque(maxlen=frozen[2]))
+            value.extend(self.each(body))
+        elif tag == TUPLE:
+            value = tuple(self.each(body))
+        elif tag == DICT:
+            made.append(value := {})
+            items = self.each(body)
+            value.update(zip(self.each(frozen[2]), items, strict=True))
+        elif tag == SET:
+            made.append(value := set())
+            value.update(self.each(body))
+        elif tag == CHANCE:
+            value = _read_out(self._generator(body), frozen[2])
+        elif tag == COPIED:
+            made.append(value := copy.deepcopy(body))
+        else:
+            value = self._rebuilt(body)
+        return value
+
+    def _generator(self, index: int) -> Any:
+        state = self._generators[index]
+        key = index, type(state) is dict and (state["bit_generator"], "has_gauss" in state)
+        if key not in self._spare:
+            self._spare[key] = new_generator(state, 0)
+        set_generator_state(self._spare[key], state)
+        return self._spare[key]
+
+    def _rebuilt(self, body: list[Any]) -> Any:
+        """Follow the recipe of ``__reduce__``, as pickle does."""
+        index = len(self._made)
+        self._made.append(None)
+        build, arguments = self.each(body[:2])
+        value = self._made[index] = build(*arguments)
+        state, items, pairs = self.each(body[2:])
+        if state is not None and hasattr(value, "__setstate__"):
+            value.__setstate__(state)
+        elif state is not None:
+            attributes, slots = state if isinstance(state, tuple) else (state, None)
+            for name, item in ((attributes or {}) | (slots or {})).items():
+                object.__setattr__(value, name, item)
+        for item in items:
+            value.append(item)
+        for key, item in pairs:
+            value[key] = item
+        return value
+
+
+def _read_out(generator: Any, form: str) -> Any:
+    if isinstance(generator, np.random.Generator):
+        return generator.bit_generator.state
+    if isinstance(generator, random.Random):
+        return generator.getstate()
+    return generator.get_state(legacy=form == "tuple")
+
+
+def map_classes(frozen: Any, change: Callable[[Any], Any]) -> Any:
+    """Return ``frozen`` with the class of each ordinary object passed through ``change``."""
+    if type(frozen) is not tuple or frozen[0] not in (LIST, TUPLE, DICT, DEQUE, SET, OBJECT):
+        return frozen
+    body = [map_classes(item, change) for item in frozen[1]]
+    if frozen[0] == OBJECT:
+        return OBJECT, body, frozen[2], change(frozen[3])
+    return frozen[0], body, *frozen[2:]

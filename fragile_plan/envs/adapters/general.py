@@ -1,0 +1,298 @@
+"""Any Gymnasium environment, wrappers included, by the fastest method that proves exact."""
+
+import functools
+import warnings
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from fragile_plan.checks import check_int, check_seed
+from fragile_plan.envs.actions import batch_size_of
+from fragile_plan.envs.adapters import atari
+from fragile_plan.envs.adapters.adapter import Adapter, IsDead, as_reward
+from fragile_plan.envs.adapters.blueprint import Blueprint
+from fragile_plan.envs.adapters.emulator import ROLL_OVER
+from fragile_plan.envs.adapters.endings import Endings
+from fragile_plan.envs.adapters.keepers import Keeper, Snapshots, with_classes
+from fragile_plan.envs.adapters.layers import Settings, layers_of, tables_of
+from fragile_plan.envs.adapters.live import LiveReader
+from fragile_plan.envs.adapters.probe import HOW_TO_FIX, Probe, is_as, mask_in
+from fragile_plan.envs.adapters.replaying import Replayer
+from fragile_plan.errors import FileFormatError, InexactEnvironmentError, InvalidValueError
+from fragile_plan.states import StatesEnv, StatesModel, object_array
+
+# Tables are checked for changes after as many steps as freezing them takes microseconds.
+_STEPS_PER_AUDIT_MICROSECOND = 1.0
+
+
+class GymnasiumAdapter(Adapter):
+    """A state is the pair of a keeper's state and the last step's reward.
+
+    Attributes:
+        notes: What the user should know about the method chosen.
+    """
+
+    _local = (*Adapter._local, "_keeper", "_live", "_start")
+    # The last seed, with its state, observation and mask.
+    _start: Any = None
+
+    def __init__(self, blueprint: Blueprint, name: str, is_dead: IsDead, general: bool) -> None:
+        self.name, self._blueprint, self._is_dead = name, blueprint, is_dead
+        self._own_options = {} if is_dead is None else {"is_dead": is_dead}
+        self._own_options |= {"general": True} if general else {}
+        with blueprint.protected():
+            probe = Probe(blueprint, name)
+            self.method, self._build_keeper, vars(self)["_keeper"] = probe.choose()
+        self._actions, self._observations = probe.actions, probe.observations
+        self.action_space, self.observation_space = probe.actions.space, probe.observations.space
+        self._endings = Endings.from_rewards(probe.ordinary_rewards())
+        self._has_masks, self._changing = probe.has_masks, probe.changing
+        self._draws_in_vain = _draws_in_vain(self._keeper.env)
+        self._drew = probe.drew
+        self._tables = probe.tables if self.method in ("attributes", "mujoco", "emulator") else {}
+        self._unaudited = 0
+        self._classes: dict[str, type] = {}
+        if isinstance(self._keeper, Snapshots):
+            for state in probe.samples:
+                with_classes(state, lambda kind: self._classes.setdefault(_path_of(kind), kind))
+        if probe.frames_per_step:
+            self.default_dt = max(1, round(atari.FRAMES_PER_DECISION / probe.frames_per_step))
+            self.default_samples_per_step = atari.SAMPLES_PER_STEP
+        self.notes = []
+        if "get_state" in probe.faults:
+            self.notes.append(
+                f"{name} has get_state and set_state, but they are not used: after restoring "
+                f"with them, {probe.faults['get_state']}."
+            )
+        if self.method == "replay":
+            self.notes.append(
+                f"{name} cannot be copied, so states are restored by replaying from the seed. "
+                "That is exact but slow, and slower as the episode grows."
+            )
+        for note in self.notes:
+            warnings.warn(note, stacklevel=4)
+
+    @functools.cached_property
+    def _keeper(self) -> Keeper:
+        return self._build_keeper()
+
+    @functools.cached_property
+    def _settings(self) -> Settings:
+        with self._blueprint.borrowed() as env:
+            return Settings(env, self._changing)
+
+    @functools.cached_property
+    def _live(self) -> LiveReader:
+        return LiveReader(self._blueprint, self._actions, self._observations, self._keeper)
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self._blueprint.shared:
+            raise InvalidValueError(
+                f"{self.name} cannot go to another process, since "
+                f"{', '.join(self._blueprint.shared)} cannot be copied. Pass a function that "
+                "builds the environment."
+            )
+        return super().__getstate__()
+
+    @property
+    def uses_chance(self) -> bool:
+        return self._drew and not self._draws_in_vain
+
+    def _walkers_at(self, state: Any, observation: Any, mask: Any, batch_size: int) -> StatesEnv:
+        walkers = StatesEnv(
+            batch_size,
+            states=object_array([(state, 0.0)] * batch_size),
+            observs=np.repeat(observation[None], batch_size, axis=0),
+        )
+        if self._has_masks:
+            walkers.update(action_masks=self._all_masks([mask] * batch_size))
+        if self._keeper.emulator is not None:
+            walkers.update(rolled_over=np.zeros(batch_size, bool))
+        return walkers
+
+    def _all_masks(self, masks: list[Any]) -> np.ndarray:
+        free = np.ones(self._actions.space.n, bool)
+        return np.array([free if mask is None else mask for mask in masks]).reshape(-1, len(free))
+
+    def reset(self, batch_size: int = 1, *, seed: int | None = None) -> StatesEnv:
+        batch_size, seed = check_int("batch_size", batch_size), check_seed(seed)
+        if self._start is None or self._start[0] != seed:
+            state, observation, info = self._keeper.start(seed)
+            self._drew |= self._keeper.drew
+            mask = mask_in(info, self._actions, self.name)
+            self._start = seed, (state, self._observations.convert(observation), mask)
+        state, observation, mask = self._start[1]
+        return self._walkers_at(state, observation, mask, batch_size)
+
+    def step(self, model_states: StatesModel, env_states: StatesEnv) -> StatesEnv:
+        n = batch_size_of(model_states, env_states.n)
+        actions, dts = self._actions.moves(model_states, n)
+        return self._step_all(self._states_of(env_states, n), actions, dts, cautious=True)
+
+    def act(self, env_states: StatesEnv, action: Any, dt: int) -> tuple[StatesEnv, int]:
+        actions, dts = self._actions.moves(StatesModel(1, actions=np.asarray([action]), dt=dt), 1)
+        outcome = self._step_all(self._states_of(env_states, 1), actions, dts, cautious=False)
+        if "_live" in vars(self):
+            self._live.expect(outcome)
+        return self.checked(outcome, 1), int(outcome["n_steps"][0])
+
+    def _step_all(
+        self, states: list[Any], actions: np.ndarray, dts: np.ndarray, cautious: bool
+    ) -> StatesEnv:
+        keeper, n = self._keeper, len(states)
+        if self._blueprint.shared:
+            keeper.forget()
+        moves = zip(states, self._actions.each(actions), dts.tolist(), strict=True)
+        try:
+            with self._blueprint.protected():
+                rows = [self._hold(state, action, dt, cautious) for state, action, dt in moves]
+        finally:
+            self._drew |= keeper.drew
+            self.n_replayed += keeper.n_replayed
+            keeper.n_replayed = 0
+        saved, observs, rewards, oobs, terminals, rolled, masks, n_steps = (
+            list(zip(*rows, strict=True)) or [()] * 8
+        )
+        fields = {
+            "states": object_array(saved),
+            "observs": np.array(observs, self._observations.dtype).reshape(
+                n, *self._observations.shape
+            ),
+            "rewards": np.array(rewards, np.float64),
+            "oobs": np.array(oobs, bool),
+            "terminals": np.array(terminals, bool),
+            "n_steps": np.array(n_steps, np.int64),
+        }
+        if self._has_masks:
+            fields["action_masks"] = self._all_masks(list(masks))
+        if keeper.emulator is not None:
+            fields["rolled_over"] = np.array(rolled, bool)
+        if self._tables:
+            self._audit(n)
+        return StatesEnv._of(n, fields)
+
+    def _hold(self, state: Any, action: Any, dt: int, cautious: bool) -> tuple[Any, ...]:
+        """Return one walker's fields after its move."""
+        keeper, (saved, reward) = self._keeper, state
+        keeper.restore(saved)
+        emulator, total, taken = keeper.emulator, 0.0, 0
+        dead = ended = rolled = False
+        while taken < dt and not (dead or ended):
+            taken += 1
+            lives, before = emulator.ale.lives() if emulator else 0, reward
+            given = action if taken == dt or type(action) is int else action.copy()
+            observation, reward, terminated, truncated, info = keeper.step(given)
+            reward = as_reward(reward, self.name)
+            total += reward
+            ended = terminated or truncated
+            if emulator is not None:
+                lost_life = emulator.ale.lives() < lives
+                rolled |= reward <= ROLL_OVER and not terminated
+                if terminated or (cautious and lost_life):
+                    lost = lost_life or emulator.is_defeat(reward, lost_life)
+                    dead = self._judged(lost, observation, reward, info)
+                dead |= cautious and rolled
+            elif terminated:
+                lost = not self._endings.is_goal(reward, before)
+                dead = self._judged(lost, observation, reward, info)
+        mask = mask_in(info, self._actions, self.name) if self._has_masks else None
+        seen = self._observations.convert(observation)
+        return (keeper.save(), reward), seen, total, dead, ended and not dead, rolled, mask, taken
+
+    def _judged(self, by_default: bool, observation: Any, reward: float, info: Any) -> bool:
+        if callable(self._is_dead):
+            return bool(self._is_dead(observation, reward, info))
+        return by_default if self._is_dead is None else self._is_dead
+
+    def _audit(self, n_steps: int) -> None:
+        """Now and then, make sure that the attributes too large to save have not changed."""
+        self._unaudited += n_steps
+        cost = sum(cost for _, cost in self._tables.values())
+        if self._unaudited < cost * _STEPS_PER_AUDIT_MICROSECOND:
+            return
+        self._unaudited, stack = 0, layers_of(self._keeper.env)
+        for (index, name), (frozen, _) in self._tables.items():
+            if not is_as(stack, (index, name), frozen):
+                raise InexactEnvironmentError(
+                    f"{self.name} changed its attribute {name!r}, which is large and had seemed "
+                    f"constant, so it was not being saved. {HOW_TO_FIX}"
+                )
+
+    def reseed(self, env_states: StatesEnv, seeds: np.ndarray) -> StatesEnv:
+        reseeded = self._keeper.reseeded
+        with self._blueprint.protected():
+            return self._reseed_each(env_states, seeds, lambda s, k: (reseeded(s[0], k), s[1]))
+
+    def replay(self, seed: int, actions: np.ndarray, dts: np.ndarray) -> np.ndarray:
+        if not self._blueprint.is_cheap:  # Its copies may all drive one simulator.
+            self._keeper.forget()
+        return super().replay(seed, actions, dts)
+
+    def _difference(self, env: Any) -> str | None:
+        difference = super()._difference(env)
+        if difference is None and self._keeper.emulator is not None:
+            return self._keeper.emulator.difference(layers_of(env)[-1].ale)
+        for index, name in () if difference else self._tables:
+            if not is_as(layers_of(env), (index, name), self._tables[index, name][0]):
+                return f"its attribute {name!r} differs"
+        return difference
+
+    def capture(self, live_env: Any) -> StatesEnv:
+        env, keeper = self._checked_live(live_env), self._keeper
+        if isinstance(keeper, Snapshots):
+            with self._blueprint.protected():
+                state = keeper.read(env)
+                return self._walkers_at(state, *self._live.read(env, state), 1)
+        found = keeper.find(env) if isinstance(keeper, Replayer) else None
+        if found is None:
+            raise InvalidValueError(
+                f"{self.name} is restored by replaying its actions, and those that led the live "
+                "environment here are unknown. On Box2D, reset it with a seed and plan before "
+                f"every move. Otherwise use run(), or change the environment. {HOW_TO_FIX}"
+            )
+        state, observation, info = found
+        mask = mask_in(info, self._actions, self.name)
+        return self._walkers_at(state, self._observations.convert(observation), mask, 1)
+
+    def pack_states(self, states: np.ndarray) -> Any:
+        # Classes that the probe met go by name. Any other needs pickle.
+        return self._with_classes(
+            states, lambda kind: _path_of(kind) if _path_of(kind) in self._classes else kind
+        )
+
+    def unpack_states(self, packed: Any) -> np.ndarray:
+        def known(kind: Any) -> Any:
+            if isinstance(kind, str) and kind not in self._classes:
+                raise FileFormatError(f"A saved state holds a {kind}, and {self.name} has none.")
+            return self._classes[kind] if isinstance(kind, str) else kind
+
+        return object_array(self._with_classes(packed, known))
+
+    def _with_classes(self, states: Any, change: Any) -> list[Any]:
+        if self.method == "replay":
+            return list(states)
+        distinct = {id(state): state for state in states}
+        made = {key: (with_classes(s[0], change), s[1]) for key, s in distinct.items()}
+        return [made[id(state)] for state in states]
+
+    def close(self) -> None:
+        if "_keeper" in vars(self):
+            self._keeper.close()
+        for name in self._local:
+            vars(self).pop(name, None)
+
+
+def _path_of(kind: type) -> str:
+    return f"{kind.__module__}.{kind.__qualname__}"
+
+
+def _draws_in_vain(env: Any) -> bool:
+    """Return whether ``env`` is a toy-text task that draws among one outcome at every step."""
+    *wrappers, simulator = layers_of(env)
+    return (
+        bool(tables_of(simulator) & vars(simulator).keys() & {"P"})
+        and all(type(wrapper) is gymnasium.wrappers.TimeLimit for wrapper in wrappers)
+        and not getattr(simulator, "fickle_passenger", False)
+        and all(len(moves) == 1 for row in simulator.P.values() for moves in row.values())
+    )

@@ -1,0 +1,159 @@
+"""The present observation of a live environment, which Gymnasium offers no way to ask for."""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+
+from fragile_plan.envs.actions import ActionFormat
+from fragile_plan.envs.adapters.blueprint import Blueprint
+from fragile_plan.envs.adapters.layers import comes_from, contents_of, fixed_names, layers_of
+from fragile_plan.envs.adapters.observations import ObservationFormat
+from fragile_plan.envs.adapters.probe import mask_in
+from fragile_plan.envs.adapters.values import same
+from fragile_plan.errors import import_extra
+from fragile_plan.states import StatesEnv
+
+_OBSERVERS = re.compile(r"_*((get|gen|make|compute|current)_?)?(ob|obs|observation|observe)")
+_MASKERS = re.compile(r"_*(get_)?action_masks?")
+_STEPS_COMPARED = 24
+
+
+class Reader(NamedTuple):
+    """An attribute or a method of one layer that may give the observation or the action mask."""
+
+    layer: int
+    name: str
+
+    def mask(self, stack: list[Any], live: list[Any]) -> Any:
+        """Return the value in the private ``stack``, which is in the state of ``live``."""
+        layer = stack[self.layer]
+        value = getattr(layer, self.name)
+        if not callable(value):
+            return value
+        return value(layer.s) if comes_from(layer, "gymnasium.envs.toy_text.taxi") else value()
+
+    def observation(self, stack: list[Any], live: list[Any]) -> Any:
+        """Return the same, as the wrappers outside that layer would pass it on."""
+        # A restored emulator has a stale screen, and looking at the live one changes nothing.
+        source = live if comes_from(stack[self.layer], "ale_py") else stack
+        value = self.mask(source, live)
+        space = getattr(stack[self.layer], "observation_space", None)
+        if isinstance(space, gymnasium.spaces.Box):
+            value = np.array(value, space.dtype).reshape(space.shape)
+        for wrapper in reversed(stack[: self.layer]):
+            if isinstance(wrapper, gymnasium.wrappers.NormalizeObservation):
+                wrapper.update_running_mean = False
+            if isinstance(wrapper, gymnasium.ObservationWrapper):
+                value = wrapper.observation(value)
+        return value
+
+
+def _observation_readers(stack: list[Any]) -> Iterator[Reader]:
+    """Yield all that might give the observation: methods named so, and any attribute."""
+    yield from _named(stack, _OBSERVERS.fullmatch)
+    for index, layer in enumerate(stack):
+        contents, fixed = contents_of(layer), fixed_names(layer)
+        names = (name for name in contents if name not in fixed and not callable(contents[name]))
+        yield from (Reader(index, name) for name in names)
+
+
+def _named(stack: list[Any], matches: Callable[[str], Any]) -> Iterator[Reader]:
+    for index, layer in enumerate(stack):
+        yield from (Reader(index, name) for name in dir(layer) if matches(name))
+
+
+class LiveReader:
+    """Finds the method or attribute that gives each step's observation in a trial episode.
+
+    With none, a live state is recognised if it is the one expected, or the start of an episode.
+    Failing that, its observation is zeros and all actions count as legal.
+    """
+
+    def __init__(
+        self,
+        blueprint: Blueprint,
+        actions: ActionFormat,
+        observations: ObservationFormat,
+        keeper: Any,
+    ) -> None:
+        self._actions, self._observations, self._keeper = actions, observations, keeper
+        self._expected: StatesEnv | None = None
+        rng = np.random.default_rng(0)
+        with blueprint.borrowed() as env:
+            observation, info = env.reset(seed=0)
+            self._has_masks = mask_in(info, actions, "It") is not None
+            self._observers = list(_observation_readers(layers_of(env)))
+            self._maskers = list(_named(layers_of(env), _MASKERS.fullmatch))
+            for action in actions.each(actions.sample(rng, _STEPS_COMPARED)):
+                seen, mask = observations.convert(observation), mask_in(info, actions, "It")
+                state = keeper.read(env)
+                self._observers = [
+                    r for r in self._observers if same(self._try(r, False, env, state), seen)
+                ]
+                self._maskers = [
+                    r
+                    for r in self._maskers
+                    if mask is not None and same(self._try(r, True, env, state), mask)
+                ]
+                if mask is not None and mask.any():
+                    action = int(actions.low + rng.choice(np.flatnonzero(mask)))
+                if blueprint.shared:
+                    keeper.restore(state)
+                observation, _, terminated, truncated, info = env.step(action)
+                if terminated or truncated:
+                    observation, info = env.reset(seed=int(rng.integers(2**31)))
+
+    def _value(self, reader: Reader, is_mask: bool, env: Any, state: Any) -> np.ndarray:
+        # It is read on the private copy, since computing an observation may draw random numbers.
+        self._keeper.restore(state)
+        stack, live = layers_of(self._keeper.env), layers_of(env)
+        if comes_from(stack[-1], "gymnasium.envs.mujoco"):  # Observations use derived quantities.
+            mujoco = import_extra("mujoco", "mujoco", "This environment")
+            mujoco.mj_copyData(stack[-1].data, stack[-1].model, live[-1].data)
+        if is_mask:
+            return np.array(reader.mask(stack, live), bool)
+        return self._observations.convert(reader.observation(stack, live))
+
+    def _try(self, reader: Reader, is_mask: bool, env: Any, state: Any) -> np.ndarray | None:
+        try:
+            with np.errstate(all="ignore"):
+                return self._value(reader, is_mask, env, state)
+        except Exception:  # noqa: BLE001 (most guesses are wrong, and fail in any way)
+            return None
+
+    def expect(self, walker: StatesEnv) -> None:
+        """Remember where the last move played is thought to lead."""
+        self._expected = walker
+
+    def read(self, env: Any, state: Any) -> tuple[np.ndarray, np.ndarray | None]:
+        """Return the observation and action mask of ``env``, whose state is ``state``."""
+        observation = mask = None
+        if self._observers:
+            observation = self._value(self._observers[0], False, env, state)
+        if self._maskers:
+            mask = self._value(self._maskers[0], True, env, state)
+        if observation is None or (mask is None and self._has_masks):
+            known_observation, known_mask = self._recognised(env, state)
+            observation = known_observation if observation is None else observation
+            mask = known_mask if mask is None else mask
+        return observation, mask
+
+    def _recognised(self, env: Any, state: Any) -> tuple[np.ndarray, np.ndarray | None]:
+        keeper, expected = self._keeper, self._expected
+        if expected is not None:
+            keeper.restore(expected.states[0][0])
+            if _same_but_for_chance(keeper.read(keeper.env), state):
+                return expected.observs[0], expected.get("action_masks", [None])[0]
+        seed = vars(layers_of(env)[-1]).get("_np_random_seed")
+        if seed is not None and seed >= 0:
+            start, observation, info = keeper.start(seed)
+            if _same_but_for_chance(start, state):
+                return self._observations.convert(observation), mask_in(info, self._actions, "It")
+        return np.zeros(self._observations.shape, self._observations.dtype), None
+
+
+def _same_but_for_chance(a: Any, b: Any) -> bool:
+    return same((a[0], a[1], a[3]), (b[0], b[1], b[3]))

@@ -1,0 +1,119 @@
+"""Observations of any space as one numeric array, between which distances make sense."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from fragile_plan.errors import InvalidValueError
+
+# Past this many values, a category is written in binary digits rather than one-hot.
+_ONE_HOT_LIMIT = 4096
+
+
+class ObservationFormat:
+    """A ``Box`` keeps its shape. Other spaces are flattened, and text is skipped.
+
+    Attributes:
+        space: The ``Box`` of the converted observations.
+    """
+
+    def __init__(self, space: Any, example: Any, owner: str) -> None:
+        self._owner, self._given = owner, space
+        if not isinstance(space, spaces.Space):
+            space = _space_of(example)
+        self._leaves = list(_leaves(space, ()))
+        boxes = [_box_of(leaf) for _, leaf in self._leaves]
+        self._is_box = isinstance(space, spaces.Box)
+        if self._is_box:
+            self.space = boxes[0]
+            if np.size(example) != self.space.low.size:  # Gymnasium only warns about this.
+                self.space = _box_of(_space_of(np.asarray(example)))
+        else:
+            boxes = boxes or [spaces.Box(0, 0, (1,), np.uint8)]
+            dtype = np.result_type(*(box.low.dtype for box in boxes))
+            low = np.concatenate([box.low.ravel() for box in boxes], dtype=dtype)
+            high = np.concatenate([box.high.ravel() for box in boxes], dtype=dtype)
+            self.space = spaces.Box(low, high, dtype=dtype.type)
+        self.shape: tuple[int, ...] = self.space.shape
+        self.dtype = self.space.low.dtype
+
+    def convert(self, observation: Any) -> np.ndarray:
+        """Return a new array of ``shape`` and ``dtype``."""
+        try:
+            if self._is_box:
+                return np.array(observation, self.dtype).reshape(self.shape)
+            if not self._leaves:
+                return np.zeros(1, self.dtype)
+            parts = [_flat(leaf, _at(observation, path)) for path, leaf in self._leaves]
+            return np.concatenate(parts).astype(self.dtype, copy=False).reshape(self.shape)
+        except (TypeError, ValueError, LookupError, OverflowError) as error:
+            raise InvalidValueError(
+                f"{self._owner} returned the observation {observation!r}: return one in its "
+                f"observation_space, {self._given}."
+            ) from error
+
+
+def _at(observation: Any, path: tuple[Any, ...]) -> Any:
+    for key in path:
+        observation = observation[key]
+    return observation
+
+
+def _space_of(example: Any) -> spaces.Space[Any]:
+    if isinstance(example, dict):
+        return spaces.Dict({key: _space_of(value) for key, value in example.items()})
+    if isinstance(example, tuple):
+        return spaces.Tuple(map(_space_of, example))
+    array = np.asarray(example)
+    if array.dtype == np.uint8:
+        return spaces.Box(0, 255, array.shape, np.uint8)
+    numeric = array.dtype.kind in "biuf"
+    return spaces.Box(-np.inf, np.inf, array.shape, np.float64) if numeric else spaces.Text(1)
+
+
+def _leaves(space: Any, path: tuple[Any, ...]) -> Any:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        children: Callable[..., Any] = dict.items if isinstance(space, spaces.Dict) else enumerate
+        for key, child in children(space.spaces):
+            yield from _leaves(child, (*path, key))
+    elif isinstance(
+        space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
+    ):
+        yield path, space
+
+
+def _width(n_values: int) -> int:
+    return n_values if n_values <= _ONE_HOT_LIMIT else (n_values - 1).bit_length()
+
+
+def _box_of(leaf: Any) -> spaces.Box:
+    if isinstance(leaf, spaces.Discrete):
+        return spaces.Box(0, 1, (_width(int(leaf.n)),), np.uint8)
+    if isinstance(leaf, spaces.MultiDiscrete):
+        return spaces.Box(0, 1, (sum(map(_width, leaf.nvec.ravel().tolist())),), np.uint8)
+    if isinstance(leaf, spaces.MultiBinary) or leaf.dtype == bool:
+        return spaces.Box(0, 1, leaf.shape or (1,), np.uint8)
+    dtype = np.float32 if leaf.dtype == np.float16 else leaf.dtype
+    low, high = (np.atleast_1d(limit).astype(dtype) for limit in (leaf.low, leaf.high))
+    return spaces.Box(low, high, dtype=dtype)
+
+
+def _category(index: int, n_values: int) -> np.ndarray:
+    if not 0 <= index < n_values:
+        raise IndexError(index)
+    if n_values > _ONE_HOT_LIMIT:
+        return (index >> np.arange(_width(n_values)) & 1).astype(np.uint8)
+    code = np.zeros(n_values, np.uint8)
+    code[index] = 1
+    return code
+
+
+def _flat(leaf: Any, value: Any) -> np.ndarray:
+    if isinstance(leaf, spaces.Discrete):
+        return _category(int(value) - int(leaf.start), int(leaf.n))
+    if isinstance(leaf, spaces.MultiDiscrete):
+        indices = (np.asarray(value, np.int64) - leaf.start).ravel().tolist()
+        return np.concatenate(list(map(_category, indices, leaf.nvec.ravel().tolist())))
+    return np.asarray(value, leaf.dtype).ravel()
