@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from fragile_plan.bounds import Bounds
 from fragile_plan.callbacks import Callback, Checkpoint
 from fragile_plan.envs.base import Environment
+from fragile_plan.envs.check import check_env
 from fragile_plan.envs.compiled import CompiledEnvironment
 from fragile_plan.envs.function import Function
 from fragile_plan.envs.make import make_env
@@ -22,3 +23,69 @@ from fragile_plan.step_swarm import Decision, StepSwarm
 from fragile_plan.swarm import Swarm
 from fragile_plan.version import __version__
 from fragile_plan.walkers import StepWalkers, Walkers
+
+if TYPE_CHECKING:
+    from fragile_plan.islands import Islands
+    from fragile_plan.learning import ExpertIteration
+    from fragile_plan.optimize import FunctionMapper, MinimizerWrapper, minimize, scipy_method
+
+# These need SciPy's optimisers or PyTorch, which take longer to import than all the rest.
+_LAZY = {
+    "FunctionMapper": "optimize",
+    "MinimizerWrapper": "optimize",
+    "minimize": "optimize",
+    "scipy_method": "optimize",
+    "Islands": "islands",
+    "ExpertIteration": "learning",
+}
+
+__all__ = [
+    "BinarySwap",
+    "Bounds",
+    "Callback",
+    "Checkpoint",
+    "CompiledEnvironment",
+    "ConstantDt",
+    "ContinuousUniform",
+    "Decision",
+    "DiscreteUniform",
+    "Environment",
+    "ExpertIteration",
+    "FollowBestModel",
+    "FragilePlanError",
+    "Function",
+    "FunctionMapper",
+    "GaussianDt",
+    "Islands",
+    "MajorityDiscreteModel",
+    "MinimizerWrapper",
+    "Model",
+    "NormalContinuous",
+    "ParallelEnv",
+    "RayEnv",
+    "Result",
+    "RootModel",
+    "StatesEnv",
+    "StatesModel",
+    "StatesWalkers",
+    "StepSwarm",
+    "StepWalkers",
+    "Swarm",
+    "UniformDt",
+    "Walkers",
+    "__version__",
+    "check_env",
+    "make_env",
+    "minimize",
+    "scipy_method",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

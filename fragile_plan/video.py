@@ -19,3 +19,8 @@ def write_video(path: str | os.PathLike[str], frames: Iterable[np.ndarray], fps:
         writer.send(np.ascontiguousarray(frame))
     if writer is not None:
         writer.close()
+
+
+def check_video_path(path: str | os.PathLike[str]) -> None:
+    """Refuse a video that could not be written, before the work of making it."""
+    import_extra("imageio_ffmpeg", "viz", "Writing a video")

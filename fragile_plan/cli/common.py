@@ -1,0 +1,132 @@
+"""Options and output that the commands share."""
+
+import json
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from fragile_plan.callbacks import Checkpoint
+from fragile_plan.errors import InvalidValueError
+from fragile_plan.run import Run
+from fragile_plan.settings import Stops
+
+Decorator = Callable[[Any], Any]
+
+
+def parse_value(text: str) -> Any:
+    """Read a number, True, False, None or JSON. Anything else is the text itself."""
+    spelt = {"True": "true", "False": "false", "None": "null"}.get(text, text)
+    try:
+        return json.loads(spelt.replace("_", "") if spelt[:1].isdigit() else spelt)
+    except json.JSONDecodeError:
+        return text
+
+
+def _parse_pairs(context: click.Context, option: click.Parameter, texts: Any) -> dict[str, Any]:
+    pairs = [text.partition("=") for text in texts]
+    for name, equals, _ in pairs:
+        if not equals:
+            raise click.BadParameter(f"{name!r}: write NAME=VALUE.")
+    return {name.replace("-", "_"): parse_value(value) for name, _, value in pairs}
+
+
+def pairs_option(flag: str, name: str, help: str) -> Decorator:
+    """An option that is repeated as ``NAME=VALUE`` and arrives as a dictionary."""
+    return click.option(
+        flag, name, multiple=True, metavar="NAME=VALUE", callback=_parse_pairs, help=help
+    )
+
+
+def number_option(flag: str, help: str) -> Decorator:
+    """An option that takes ``500000``, ``500_000`` or ``5e5``. Whoever uses it checks it."""
+    return click.option(flag, type=parse_value, metavar="N", help=help)
+
+
+def options(*decorators: Decorator) -> Decorator:
+    """Combine options into one decorator that keeps their order."""
+
+    def apply(command: Any) -> Any:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply
+
+
+FILE = click.Path(dir_okay=False, path_type=Path)
+EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+seed_option = number_option("--seed", "Fixes all randomness. By default one is drawn.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+out_option = click.option("--out", type=FILE, help="Save the result to this file.")
+video_option = click.option("--video", type=FILE, help="Draw the plan to a .gif or .mp4 file.")
+workers_option = number_option("--workers", 'Processes that step the simulator, or "ray".')
+quiet_option = click.option("--quiet", is_flag=True, help="Show no progress bar.")
+pickle_option = click.option(
+    "--allow-pickle", is_flag=True, help="Let the file run code. Only for files that you trust."
+)
+checkpoint_options = options(
+    click.option(
+        "--checkpoint", type=FILE, help="Save the run here every minute, on SIGTERM and at its end."
+    ),
+    click.option(
+        "--resume", type=EXISTING_FILE, help="Go on from this checkpoint. New stops may be given."
+    ),
+    pickle_option,
+)
+
+
+def given(values: dict[str, Any]) -> dict[str, Any]:
+    """Return the options that were typed."""
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def running_options(
+    workers: Any, quiet: bool, checkpoint: Path | None, resume: Path | None
+) -> dict[str, Any]:
+    """Return the options of a run that leave its result alone. A resumed run goes on saving."""
+    path = checkpoint or resume
+    return {
+        "workers": 1 if workers is None else workers,
+        "show_pbar": not quiet,
+        "callbacks": [Checkpoint(path)] if path else [],
+    }
+
+
+def new_stops(run: Run, typed: dict[str, Any]) -> Any:
+    """Return the stops among ``typed``, refusing any other change to a resumed ``run``."""
+    saved = run.settings.described()
+    for name, value in typed.items():
+        if name not in Stops.__annotations__ and saved.get(name) != value:
+            raise InvalidValueError(
+                f"{name}={value!r}: the checkpoint has {saved.get(name)!r}, and only stops can "
+                "change on resuming. Leave it out."
+            )
+    return {name: value for name, value in typed.items() if name in Stops.__annotations__}
+
+
+def check_writable(path: Path | None) -> None:
+    """Fail before a long run, not after it, if ``path`` cannot be written."""
+    if path is not None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        click.Path(writable=True).convert(path if path.exists() else path.parent, None, None)
+
+
+def report(figures: dict[str, Any], as_json: bool) -> None:
+    """Print ``figures`` to standard output, one to a line or as strict JSON."""
+    if as_json:
+        click.echo(json.dumps(_finite(figures)))
+        return
+    for name, value in figures.items():
+        click.echo(f"{name}: {value:.10g}" if isinstance(value, float) else f"{name}: {value}")
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _finite(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

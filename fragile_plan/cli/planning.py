@@ -1,0 +1,174 @@
+"""The commands ``play``, ``search``, ``replay`` and ``check``."""
+
+import importlib
+import math
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from fragile_plan.cli import common
+from fragile_plan.envs.base import Environment
+from fragile_plan.envs.check import check_env
+from fragile_plan.envs.make import make_env
+from fragile_plan.errors import InvalidValueError
+from fragile_plan.result import Result
+from fragile_plan.step_swarm import StepSwarm
+from fragile_plan.swarm import Swarm
+from fragile_plan.video import check_video_path
+
+_env_options = common.pairs_option(
+    "--env-option", "env_options", "An argument of make_env, such as is_slippery=False."
+)
+_run_options = common.options(
+    click.argument("env", required=False),
+    common.seed_option,
+    common.number_option("--n-walkers", "The size of the swarm."),
+    common.number_option("--dt", "Simulator steps to hold each action for."),
+    click.option("--preset", help='"classic" is the published method.'),
+    common.number_option("--max-epochs", "Stop after this many epochs (play: decisions)."),
+    common.number_option("--max-steps", "The longest plan, in simulator steps."),
+    common.number_option("--max-samples", "Stop before searching takes more simulator steps."),
+    common.number_option("--max-seconds", "Stop after this long."),
+    common.number_option("--reward-limit", "Stop on reaching this reward."),
+    common.number_option("--reward-scale", "The power of the virtual reward's return term."),
+    common.number_option("--distance-scale", "The power of its distance term."),
+    common.pairs_option(
+        "--option", "more", "Any other option of the class, such as niching=False."
+    ),
+    _env_options,
+    common.workers_option,
+    common.checkpoint_options,
+    common.out_option,
+    common.video_option,
+    common.json_option,
+    common.quiet_option,
+)
+
+
+def _named(env: str) -> Any:
+    """Return ``env`` itself if it is an id, or the object that ``module:name`` names."""
+    module, colon, name = env.partition(":")
+    if not colon:
+        return env
+    # As with python -m, a module in the working folder should be found.
+    if os.getcwd() not in sys.path:
+        sys.path.insert(0, os.getcwd())
+    try:
+        imported = importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise InvalidValueError(f"env={env!r}: {error}. Write an id, or module:name.") from error
+    # A name that the module lacks may be an id that importing it has registered.
+    return getattr(imported, name, name)
+
+
+def _make(env: str | None, env_options: dict[str, Any]) -> Environment | None:
+    return None if env is None else make_env(_named(env), **env_options)
+
+
+def _run(
+    kind: type[Swarm] | type[StepSwarm],
+    *,
+    env: str | None,
+    env_options: dict[str, Any],
+    more: dict[str, Any],
+    workers: Any,
+    checkpoint: Path | None,
+    resume: Path | None,
+    allow_pickle: bool,
+    out: Path | None,
+    video: Path | None,
+    as_json: bool,
+    quiet: bool,
+    **flags: Any,
+) -> None:
+    if env is None and resume is None:
+        raise click.UsageError("Name an environment, such as CartPole-v1, or pass --resume.")
+    if video is not None:
+        check_video_path(video)
+    for path in (out, video):
+        common.check_writable(path)
+    typed = common.given(flags) | more
+    running = common.running_options(workers, quiet, checkpoint, resume)
+    built = _make(env, env_options)
+    if resume is None:
+        with kind(built, **running | typed) as run:
+            result = run.run()
+    else:
+        with kind.load(resume, env=built, allow_pickle=allow_pickle, **running) as run:
+            result = run.resume(**common.new_stops(run, typed))
+    # The figures come first, so that a failure to save or draw does not lose them.
+    common.report(result.summary() | {"seconds": round(result.seconds, 3)}, as_json)
+    if out is not None:
+        result.save(out)
+    if video is not None:
+        result.render(video)
+
+
+@click.command()
+@common.number_option("--samples-per-step", "The planning budget for each step played.")
+@common.number_option("--step-epochs", "Epochs of look-ahead.")
+@_run_options
+def play(**arguments: Any) -> None:
+    """Play an episode of ENV, decision by decision.
+
+    ENV is a Gymnasium id, or module:name of a function or class that makes an environment.
+    """
+    _run(StepSwarm, **arguments)
+
+
+@click.command()
+@_run_options
+def search(**arguments: Any) -> None:
+    """Search one seeded episode of ENV for the best path.
+
+    ENV is a Gymnasium id, or module:name of a function or class that makes an environment.
+    """
+    _run(Swarm, **arguments)
+
+
+@click.command()
+@click.argument("file", type=common.EXISTING_FILE)
+@click.option("--env", help="The environment, if the file cannot name it: an id or module:name.")
+@_env_options
+@common.pickle_option
+@common.video_option
+@common.json_option
+def replay(
+    file: Path,
+    env: str | None,
+    env_options: dict[str, Any],
+    allow_pickle: bool,
+    video: Path | None,
+    as_json: bool,
+) -> None:
+    """Play the result saved in FILE on a fresh environment. Fails if the reward differs."""
+    result = Result.load(file, allow_pickle=allow_pickle)
+    built = _make(env, env_options)
+    reward = result.replay(built)
+    matches = math.isclose(reward, result.reward, rel_tol=1e-9, abs_tol=1e-9)
+    figures = {"env_name": result.env_name, "seed": result.seed, "reward": reward}
+    common.report(figures | {"saved_reward": result.reward, "matches": matches}, as_json)
+    if video is not None:
+        result.render(video, built)
+    if not matches:
+        raise click.ClickException(
+            f"The plan earned {reward}, not {result.reward}. Replay it on the environment, and "
+            "the library versions, that it was made with."
+        )
+
+
+@click.command()
+@click.argument("env")
+@common.seed_option
+@_env_options
+@common.json_option
+def check(env: str, seed: int | None, env_options: dict[str, Any], as_json: bool) -> None:
+    """Prove that restoring a state of ENV repeats its outcome."""
+    found = check_env(_named(env), seed=seed or 0, **env_options)
+    if as_json:
+        common.report(found.to_dict(), as_json)
+    else:
+        click.echo(found)
