@@ -12,7 +12,7 @@ import numpy as np
 from fragile_plan.checks import check_callable, check_int, check_seed
 from fragile_plan.envs.actions import ActionFormat, batch_size_of
 from fragile_plan.envs.base import Environment
-from fragile_plan.envs.specialise import inlined, specialise
+from fragile_plan.envs.specialise import borrowed, inlined, specialise
 from fragile_plan.errors import InvalidValueError
 from fragile_plan.kernels.random import make_key, normal, subkey, uniform
 from fragile_plan.states import StatesEnv, StatesModel
@@ -46,7 +46,8 @@ def _advance(
         return _BAD_INPUT
     if len(rewards) != n or len(oobs) != n or len(terminals) != n or actions.size != n * len(LOW):
         return _BAD_INPUT
-    flat = actions.reshape((n, len(LOW)))
+    rows, moves = borrowed(states), borrowed(actions)
+    flat = moves.reshape((n, len(LOW)))
     n_illegal = 0
     for row in range(n):
         for axis in range(len(LOW)):
@@ -58,24 +59,24 @@ def _advance(
     n_bad_rewards = 0
     for i in numba.prange(n):
         if dts[i] > 0:
-            state = states[i, :SIZE]
+            state = rows[i, :SIZE]
             total, taken, dead, done = 0.0, 0, False, False
             while taken < dts[i] and not (dead or done):
                 if HAS_CHANCE:
-                    key = subkey(np.int64(states[i, SIZE + 1]), np.int64(states[i, SIZE]))
-                    noise = states[i, SIZE + 2 :]
+                    key = subkey(np.int64(rows[i, SIZE + 1]), np.int64(rows[i, SIZE]))
+                    noise = rows[i, SIZE + 2 :]
                     for k in range(N_UNIFORM):
                         noise[k] = uniform(subkey(key, 0), k)
                     for k in range(N_NORMAL):
                         noise[N_UNIFORM + k] = normal(subkey(key, 1), k)
-                    reward, died, ended = STEP(state, actions[i], noise)
+                    reward, died, ended = STEP(state, moves[i], noise)
                 else:
-                    reward, died, ended = STEP(state, actions[i])
+                    reward, died, ended = STEP(state, moves[i])
                 total += reward
                 taken += 1
-                states[i, SIZE] += 1.0
+                rows[i, SIZE] += 1.0
                 dead = bool(died)
-                done = bool(ended) or states[i, SIZE] >= max_steps
+                done = bool(ended) or rows[i, SIZE] >= max_steps
             seen = OBSERVE(state)
             for k in range(N_OBSERVED):
                 observs[i, k] = seen[k]
@@ -98,7 +99,7 @@ class CompiledEnvironment(Environment):
         start: The first state, or a plain function from a NumPy generator to one.
         action_space: The Gymnasium space of one action.
         observe: ``observe(state)`` returns a tuple of floats. By default, the whole state.
-        max_steps: The time limit, if any.
+        max_episode_steps: The time limit, if any.
         n_uniform: How many uniform numbers in [0, 1) a step needs.
         n_normal: How many standard normal numbers it needs.
         name: What messages call it. By default, the name of ``step``.
@@ -116,7 +117,7 @@ class CompiledEnvironment(Environment):
         action_space: gymnasium.Space[Any],
         *,
         observe: Callable[[np.ndarray], Any] | None = None,
-        max_steps: int | None = None,
+        max_episode_steps: int | None = None,
         n_uniform: int = 0,
         n_normal: int = 0,
         name: str | None = None,
@@ -127,8 +128,10 @@ class CompiledEnvironment(Environment):
         self.name = name or getattr(step, "__name__", type(self).__name__)
         self.action_space = action_space
         self._actions = ActionFormat(action_space, self.name)
-        self.max_steps = None if max_steps is None else check_int("max_steps", max_steps)
-        self._step_limit = self.max_steps or 2**62
+        if max_episode_steps is not None:
+            max_episode_steps = check_int("max_episode_steps", max_episode_steps)
+        self.max_episode_steps = max_episode_steps
+        self._step_limit = max_episode_steps or 2**62
         self._n_uniform = check_int("n_uniform", n_uniform, minimum=0)
         self._n_normal = check_int("n_normal", n_normal, minimum=0)
         arguments = ["state", "action", "noise"][: 2 + self.uses_chance]

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numba
+import numba.extending
 import numpy as np
 
 from fragile_plan.errors import InvalidValueError
@@ -18,6 +19,18 @@ from fragile_plan.kernels.jit import ThreadedKernel
 
 _KERNELS: dict[str, ThreadedKernel] = {}
 _UNKNOWN = object()
+
+
+@numba.extending.intrinsic
+def borrowed(_: Any, array: Any) -> Any:
+    """Return ``array`` without its owner, so that slicing it counts no references."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        view = context.make_array(array)(context, builder, arguments[0])
+        view.meminfo, view.parent = view.meminfo.type(None), view.parent.type(None)
+        return view._getvalue()
+
+    return array(array), emit
 
 
 def inlined(function: Callable[..., Any]) -> Any:
@@ -87,6 +100,8 @@ def _ingredients(value: Any, names: tuple[str, ...], seen: set[Any]) -> Iterator
         yield type(value).__name__, value
     elif isinstance(value, np.ufunc | np.dtype | frozenset):
         yield value
+    elif value is borrowed:
+        yield "borrowed"
     elif _is_library(getattr(value, "__module__", None) or ""):
         yield value.__module__, getattr(value, "__qualname__", None) or repr(value)
     else:  # Something that cannot be digested must never match a cached kernel.

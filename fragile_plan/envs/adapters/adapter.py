@@ -18,6 +18,7 @@ from fragile_plan.envs.base import Environment
 from fragile_plan.errors import InvalidValueError
 from fragile_plan.states import StatesEnv
 
+_NUMBERS = (float, int, np.float32, np.integer)
 IsDead = bool | Callable[[Any, float, dict[str, Any]], bool] | None
 
 
@@ -27,10 +28,12 @@ class Adapter(Environment):
     Attributes:
         method: How states are saved and restored.
         observation_space: The space of one walker's ``observs``.
+        max_episode_steps: The limit of its ``TimeLimit`` wrapper, if it has one.
     """
 
     method: str
     observation_space: gymnasium.Space[Any]
+    max_episode_steps: int | None
     _blueprint: Blueprint
     _actions: ActionFormat
     # Options of make_env that the stock environment knows nothing about.
@@ -40,6 +43,10 @@ class Adapter(Environment):
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in self._local}
+
+    def convert_observation(self, observation: Any) -> np.ndarray:
+        """Return an observation of the Gymnasium environment as one row of ``observs``."""
+        return np.array(observation, self.observation_space.dtype)
 
     def _states_of(self, env_states: StatesEnv, n_walkers: int) -> list[Any]:
         states = env_states.states
@@ -144,7 +151,7 @@ class Adapter(Environment):
 
 def as_reward(reward: Any, owner: str) -> float:
     """Return what a step paid as a float, or name the environment and the value."""
-    if not isinstance(reward, float | int):
+    if not isinstance(reward, _NUMBERS):
         array = np.asarray(reward)
         if array.size != 1 or array.dtype.kind not in "biuf":
             raise InvalidValueError(f"{owner} returned the reward {reward!r}: return one number.")

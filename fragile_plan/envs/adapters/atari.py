@@ -11,7 +11,7 @@ from fragile_plan.envs.actions import ActionFormat, batch_size_of
 from fragile_plan.envs.adapters.adapter import Adapter, IsDead
 from fragile_plan.envs.adapters.blueprint import Blueprint
 from fragile_plan.envs.adapters.emulator import ROLL_OVER, Emulator
-from fragile_plan.envs.adapters.layers import Settings, layers_of
+from fragile_plan.envs.adapters.layers import Settings, layers_of, time_limit_of
 from fragile_plan.states import StatesEnv, StatesModel, object_array
 
 FRAMES_PER_DECISION = 15
@@ -46,7 +46,7 @@ class Atari(Adapter):
     _start: Any = None
 
     def __init__(self, env: Any, blueprint: Blueprint, name: str, is_dead: IsDead) -> None:
-        *wrappers, game = layers_of(env)
+        game = env.unwrapped
         self.name, self._blueprint, self._is_dead = name, blueprint, is_dead
         self._own_options = {} if is_dead is None else {"is_dead": is_dead}
         self.action_space = gymnasium.spaces.Discrete(game.action_space.n)
@@ -56,7 +56,8 @@ class Atari(Adapter):
         self._actions = ActionFormat(self.action_space, name)
         self._joystick = [action.value for action in game._action_set]
         self._frameskip = game._frameskip
-        self._step_limit = wrappers[0]._max_episode_steps if wrappers else 2**62
+        self.max_episode_steps = time_limit_of(env)
+        self._step_limit = self.max_episode_steps or 2**62
         self._is_sticky = game.ale.getFloat("repeat_action_probability") > 0
         self.default_dt = max(1, round(FRAMES_PER_DECISION / self._frameskip))
 

@@ -10,7 +10,7 @@ from fragile_plan.checks import check_seed
 from fragile_plan.envs.adapters import dynamics
 from fragile_plan.envs.adapters.adapter import Adapter
 from fragile_plan.envs.adapters.blueprint import Blueprint
-from fragile_plan.envs.adapters.layers import Settings, layers_of
+from fragile_plan.envs.adapters.layers import Settings, layers_of, time_limit_of
 from fragile_plan.envs.compiled import CompiledEnvironment
 from fragile_plan.states import StatesEnv, StatesModel
 
@@ -59,7 +59,8 @@ class ClassicControl(CompiledEnvironment, Adapter):
 
     def __init__(self, blueprint: Blueprint, name: str) -> None:
         self._blueprint, self._own_options = blueprint, {}
-        *wrappers, self._simulator = layers_of(blueprint.build())
+        env = blueprint.build()
+        self._simulator = env.unwrapped
         task = _task_of(self._simulator)
         if task is None:
             raise TypeError(f"{name} has no compiled dynamics.")
@@ -69,7 +70,7 @@ class ClassicControl(CompiledEnvironment, Adapter):
             None,
             self._simulator.action_space,
             observe=task.observe,
-            max_steps=wrappers[0]._max_episode_steps if wrappers else None,
+            max_episode_steps=time_limit_of(env),
             name=name,
         )
         self.observation_space = self._simulator.observation_space
@@ -113,7 +114,7 @@ class ClassicControl(CompiledEnvironment, Adapter):
             if ours != (*self._state_of(stock), *observation, reward) or terminated > ended:
                 return False
             if ended:
-                return bool(terminated) or walker.states[0, self._size] == self.max_steps
+                return bool(terminated) or walker.states[0, self._size] == self.max_episode_steps
         return True
 
 

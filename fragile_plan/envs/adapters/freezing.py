@@ -50,70 +50,71 @@ class Freezer:
 
     Attributes:
         generators: The state of each random generator met.
+        sources: Those generators.
     """
 
-    __slots__ = ("_alive", "_indices", "generators")
+    __slots__ = ("_alive", "_indices", "generators", "sources")
 
     def __init__(self, anchors: dict[int, int]) -> None:
         self._indices = anchors.copy()
         self._alive: list[Any] = []  # An id means nothing once its object is gone.
         self.generators: list[Any] = []
+        self.sources: list[Any] = []
 
     def each(self, values: Iterable[Any]) -> list[Any]:
         """Return the frozen form of each value."""
-        return [value if type(value) in SCALARS else self.freeze(value) for value in values]
+        return list(map(self.freeze, values))
 
     def freeze(self, value: Any) -> Any:
         """Return the frozen form of ``value``."""
-        kind = type(value)
+        kind, indices = type(value), self._indices
         if kind in SCALARS:
             return value
-        if kind is tuple:
-            if _is_saved_generator(value):
+        key = id(value)
+        if key in indices:
+            return SEEN, indices[key]
+        if kind not in _MUTABLE:
+            if kind is tuple and not _is_saved_generator(value):
+                return (AS_IS, value) if is_plain(value) else (TUPLE, self.each(value))
+            if kind in (tuple, dict) and _is_saved_generator(value):
                 return self._saved_generator(value)
-            return (AS_IS, value) if is_plain(value) else (TUPLE, self.each(value))
-        indices = self._indices
-        if id(value) in indices:
-            return SEEN, indices[id(value)]
-        if kind is np.ndarray and not value.dtype.hasobject:
-            indices[id(value)] = len(indices)
-            self._alive.append(value)
-            return value.copy("K")
-        if kind not in _MUTABLE and (isinstance(value, CODE) or is_plain(value)):
-            return AS_IS, value
-        if kind is dict and _is_saved_generator(value):
-            return self._saved_generator(value)
-        indices[id(value)] = len(indices)
+            if isinstance(value, CODE) or is_plain(value):
+                return AS_IS, value
+        indices[key] = len(indices)
         self._alive.append(value)
-        if isinstance(value, GENERATORS):
-            self.generators.append(generator_state(value))
-            return GENERATOR, len(self.generators) - 1
+        if kind is np.ndarray and not value.dtype.hasobject:
+            return value.copy("K")
         if kind is deque:
             return DEQUE, self.each(value), value.maxlen
         if kind is list or kind is set:
             return LIST if kind is list else SET, self.each(value)
         if kind is dict:
             return DICT, self.each(value.values()), self.each(value)
+        if isinstance(value, GENERATORS):
+            return GENERATOR, self._add(value)
         if is_ordinary(kind) and hasattr(value, "__dict__"):
+            _MUTABLE.add(kind)
             return OBJECT, self.each(vars(value).values()), tuple(vars(value)), kind
         return self._foreign(value)
+
+    def _add(self, generator: Any) -> int:
+        self.sources.append(generator)
+        self.generators.append(generator_state(generator))
+        return len(self.sources) - 1
 
     def _saved_generator(self, value: Any) -> Any:
         """Set apart a generator's state that a user's ``get_state`` has read out."""
         generator: Any
-        if isinstance(value, dict):
-            generator, form = new_generator(value, 0), "dict"
+        if isinstance(value, tuple) and len(value) == 3:
+            generator = random.Random(0)
+            generator.setstate(value)
+        elif isinstance(value, tuple) or "has_gauss" in value:
+            generator = np.random.RandomState(0)
+            generator.set_state(value)
         else:
-            generator = random.Random(0) if value[0] == 3 else np.random.RandomState(0)
-            form = "tuple"
-        if isinstance(generator, np.random.Generator):
+            generator = new_generator(value, 0)
             generator.bit_generator.state = value
-        else:
-            (generator.setstate if form == "tuple" and value[0] == 3 else generator.set_state)(
-                value
-            )
-        self.generators.append(generator_state(generator))
-        return CHANCE, len(self.generators) - 1, form
+        return CHANCE, self._add(generator), type(value).__name__
 
     def _foreign(self, value: Any) -> Any:
         try:
@@ -129,7 +130,8 @@ class Freezer:
         return REDUCED, self.each((build, arguments, state, list(items or ()), list(pairs or ())))
 
 
-_MUTABLE = frozenset({list, dict, deque, set, np.random.Generator})
+# Types that need no test for being plain. Ordinary classes join as they are met.
+_MUTABLE = {np.ndarray, list, deque, set, np.random.Generator}
 
 
 def _is_saved_generator(value: Any) -> bool:
@@ -146,17 +148,17 @@ class Thawer:
     Args:
         anchors: The objects that stay where they are.
         generators: The ``generators`` of the freezer.
-        spare: Generator objects to use again, since building one is slow. It is added to.
+        spare: Generators to use again, each with the state that it is in.
     """
 
     __slots__ = ("_generators", "_made", "_spare")
 
-    def __init__(self, anchors: list[Any], generators: Any, spare: dict[Any, Any]) -> None:
+    def __init__(self, anchors: list[Any], generators: Any, spare: list[Any]) -> None:
         self._made, self._generators, self._spare = anchors.copy(), generators, spare
 
     def each(self, frozen: Iterable[Any]) -> list[Any]:
         """Return a new value for each frozen one."""
-        return [item if type(item) in SCALARS else self.thaw(item) for item in frozen]
+        return list(map(self.thaw, frozen))
 
     def thaw(self, frozen: Any) -> Any:
         """Return a new value."""
@@ -197,11 +199,12 @@ class Thawer:
 
     def _generator(self, index: int) -> Any:
         state = self._generators[index]
-        key = index, type(state) is dict and (state["bit_generator"], "has_gauss" in state)
-        if key not in self._spare:
-            self._spare[key] = new_generator(state, 0)
-        set_generator_state(self._spare[key], state)
-        return self._spare[key]
+        generator, old = self._spare[index] if index < len(self._spare) else (None, None)
+        if old is not state:
+            if _kind_of(old) != _kind_of(state):
+                generator = new_generator(state, 0)
+            set_generator_state(generator, state)
+        return generator
 
     def _rebuilt(self, body: list[Any]) -> Any:
         """Follow the recipe of ``__reduce__``, as pickle does."""
@@ -221,6 +224,10 @@ class Thawer:
         for key, item in pairs:
             value[key] = item
         return value
+
+
+def _kind_of(state: Any) -> Any:
+    return (state["bit_generator"], len(state)) if type(state) is dict else type(state)
 
 
 def _read_out(generator: Any, form: str) -> Any:

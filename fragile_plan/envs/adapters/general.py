@@ -15,7 +15,7 @@ from fragile_plan.envs.adapters.blueprint import Blueprint
 from fragile_plan.envs.adapters.emulator import ROLL_OVER
 from fragile_plan.envs.adapters.endings import Endings
 from fragile_plan.envs.adapters.keepers import Keeper, Snapshots, with_classes
-from fragile_plan.envs.adapters.layers import Settings, layers_of, tables_of
+from fragile_plan.envs.adapters.layers import Settings, layers_of, tables_of, time_limit_of
 from fragile_plan.envs.adapters.live import LiveReader
 from fragile_plan.envs.adapters.probe import HOW_TO_FIX, Probe, is_as, mask_in
 from fragile_plan.envs.adapters.replaying import Replayer
@@ -49,6 +49,7 @@ class GymnasiumAdapter(Adapter):
         self._endings = Endings.from_rewards(probe.ordinary_rewards())
         self._has_masks, self._changing = probe.has_masks, probe.changing
         self._draws_in_vain = _draws_in_vain(self._keeper.env)
+        self.max_episode_steps = time_limit_of(self._keeper.env)
         self._drew = probe.drew
         self._tables = probe.tables if self.method in ("attributes", "mujoco", "emulator") else {}
         self._unaudited = 0
@@ -99,6 +100,9 @@ class GymnasiumAdapter(Adapter):
     def uses_chance(self) -> bool:
         return self._drew and not self._draws_in_vain
 
+    def convert_observation(self, observation: Any) -> np.ndarray:
+        return self._observations.convert(observation)
+
     def _walkers_at(self, state: Any, observation: Any, mask: Any, batch_size: int) -> StatesEnv:
         walkers = StatesEnv(
             batch_size,
@@ -141,7 +145,7 @@ class GymnasiumAdapter(Adapter):
         self, states: list[Any], actions: np.ndarray, dts: np.ndarray, cautious: bool
     ) -> StatesEnv:
         keeper, n = self._keeper, len(states)
-        if self._blueprint.shared:
+        if self._blueprint.shared:  # The user's own steps move its simulator too.
             keeper.forget()
         moves = zip(states, self._actions.each(actions), dts.tolist(), strict=True)
         try:

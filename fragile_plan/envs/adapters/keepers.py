@@ -116,7 +116,7 @@ class Snapshots(Keeper):
         ]
         self._anchors = self._anchors_of(stack)
         self._anchor_ids = _indices_of(self._anchors)
-        self._spare: dict[Any, Any] = {}
+        self._generators: list[Any] = []
         self._present: Any = None
         self._parent: Any = ((), (), (), None)
 
@@ -153,9 +153,9 @@ class Snapshots(Keeper):
         freezer = Freezer(self._anchor_ids)
         freeze, layout, values = freezer.freeze, [], []
         for held, base in zip(self._held, self._bases, strict=True):
-            changed = []
+            changed, original = [], base.get
             for name, value in held.items():
-                if name not in base or base[name] is not value:
+                if original(name, _ABSENT) is not value:
                     changed.append(name)
                     values.append(value if type(value) in SCALARS else freeze(value))
             layout.append(tuple(changed))
@@ -169,6 +169,7 @@ class Snapshots(Keeper):
         else:
             self.drew = True
         engine = self._engine and self._engine.save()
+        self._generators = freezer.sources
         self._present = old_names if names == old_names else names, values, generators, engine
         return self._present
 
@@ -184,10 +185,15 @@ class Snapshots(Keeper):
         if state is present:
             return
         names, frozen, generators, engine = state
-        values = iter(Thawer(self._anchors, generators, self._spare).each(frozen))
-        for held, base, changed in zip(self._held, self._bases, names, strict=False):
-            held.clear()
-            held.update(base)
+        # The copy's own generators are used again, since building or even setting one is slow.
+        spare = zip(self._generators, present[2], strict=False) if present else ()
+        thawer = Thawer(self._anchors, generators, list(spare))
+        values = iter(thawer.each(frozen))
+        if present is None or names != present[0]:
+            for held, base in zip(self._held, self._bases, strict=True):
+                held.clear()
+                held.update(base)
+        for held, changed in zip(self._held, names, strict=False):
             for name in changed:
                 held[name] = next(values)
         if self._owner is not None:

@@ -81,9 +81,17 @@ def layers_of(env: Any) -> list[Any]:
 
 def is_drawing(value: Any) -> bool:
     """Return whether ``value`` is a window, clock or sprite, which rendering makes as needed."""
-    if isinstance(value, list) and value:
-        value = value[0]
-    return comes_from(value, *_DRAWING_PACKAGES)
+    return comes_from(_first_of(value), *_DRAWING_PACKAGES)
+
+
+def _first_of(value: Any) -> Any:
+    return value[0] if isinstance(value, list) and value else value
+
+
+def time_limit_of(env: Any) -> int | None:
+    """Return the steps that the ``TimeLimit`` wrappers of ``env`` allow, if it has any."""
+    limits = (x for x in all_layers(env) if isinstance(x, gymnasium.wrappers.TimeLimit))
+    return min((limit._max_episode_steps for limit in limits), default=None)
 
 
 def contents_of(layer: Any) -> dict[str, Any]:
@@ -229,7 +237,7 @@ def same_attributes(a: Any, b: Any) -> bool:
     for ours, theirs in pairs:
         mine, other = contents_of(ours), contents_of(theirs)
         for name in (mine.keys() & other.keys()) - fixed_names(ours) - _DRAWING_SIZES:
-            native = comes_from(mine[name], "mujoco", "Box2D", "ale_py")
+            native = comes_from(_first_of(mine[name]), "mujoco", "Box2D", "ale_py")
             if not native and not same(mine[name], other[name], seen):
                 return False
     return True

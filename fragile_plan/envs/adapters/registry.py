@@ -11,7 +11,7 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from fragile_plan.checks import check_float, check_int, check_option_names
-from fragile_plan.envs.adapters.layers import comes_from, layers_of
+from fragile_plan.envs.adapters.layers import comes_from, layers_of, time_limit_of
 from fragile_plan.errors import InvalidValueError, import_extra, missing_extra
 
 # An Atari id means the plain emulator: `dt` skips frames, and chance is asked for by name.
@@ -129,7 +129,6 @@ def guess_recipe(env: Any) -> dict[str, Any] | None:
     stack = layers_of(env)
     own = vars(stack[-1]).get("spec")
     spec = gymnasium.registry.get(own.id) if isinstance(own, EnvSpec) else None
-    limits = [layer._max_episode_steps for layer in stack if _is_time_limit(layer)]
     if own is None or spec is None or spec.entry_point != own.entry_point:
         return None
     defaults = spec.kwargs | (ATARI_DEFAULTS if is_atari(spec) else {})
@@ -138,13 +137,9 @@ def guess_recipe(env: Any) -> dict[str, Any] | None:
         given |= {name: stack[-1]._ezpickle_kwargs[name] for name in ATARI_DEFAULTS}
     given.pop("render_mode", None)
     options = {k: v for k, v in given.items() if k not in defaults or repr(defaults[k]) != repr(v)}
-    if (limits[0] if limits else None) != spec.max_episode_steps:
-        options["max_episode_steps"] = limits[0] if limits else -1
+    if time_limit_of(env) != spec.max_episode_steps:
+        options["max_episode_steps"] = time_limit_of(env) or -1
     try:
         return {"id": spec.id, "options": json.loads(json.dumps(options, allow_nan=False))}
     except (TypeError, ValueError):  # An option that JSON cannot hold.
         return None
-
-
-def _is_time_limit(layer: Any) -> bool:
-    return type(layer) is gymnasium.wrappers.TimeLimit
