@@ -73,14 +73,15 @@ def make_job(
 
 
 @cache
-def _simulator(env_id: str) -> Environment:
+def simulator(env_id: str) -> Environment:
+    """Return the environment that baselines plan on, built once in each process."""
     return TableEnv(env_id) if task_terms(env_id).family == "table" else make_env(env_id)
 
 
 def play_baseline(job: Job, stop_after: int | None = None) -> Episode:
     """Play a baseline's episode, or its first ``stop_after`` steps."""
     planner = BASELINES[job["planner"]](
-        env=_simulator(job["task"]),
+        env=simulator(job["task"]),
         samples_per_step=job["budget"],
         max_steps=job["max_steps"],
         seed=job["seed"],

@@ -4,10 +4,11 @@
 
 A sweep tries a fixed start and random settings, then changes to the best so far. A setting
 is dropped once it trails the median, and the leaders meet on more seeds. `benchmarks.control`
-uses the winners.
+uses the winners. MuJoCo and unlisted tasks get a far smaller sweep: one change at a time, on the
+first steps of one episode.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,13 +18,14 @@ import numpy as np
 
 from benchmarks import harness
 from benchmarks.baselines import BASELINES
-from benchmarks.baselines.spaces import search_space
+from benchmarks.baselines.spaces import Space, search_space
 from benchmarks.episodes import PLANNER_NAMES, TASKS, make_job, play_baseline, task_terms
 from benchmarks.harness import Job, Outcome, Store
 
 FILE_NAME = "baseline_sweep.json"
 FIRST_SEED = 1000
 Setting = dict[str, Any]
+Trials = list[tuple[Setting, list[float]]]
 
 
 @dataclass(frozen=True)
@@ -31,14 +33,15 @@ class Effort:
     """How much a sweep may spend.
 
     Attributes:
-        n_settings: Settings to try. The second half are changes to the leaders.
+        n_settings: Settings to try. The second half are changes to the leaders. If None, each
+            value is tried once, as a change to the leader.
         heats: Seeds played by the end of each heat.
         n_finalists: Leaders that go on to the final.
         n_final_seeds: Seeds in the final, the heats' included.
         heat_steps: If set, heats play only this many steps, and the final starts afresh.
     """
 
-    n_settings: int
+    n_settings: int | None
     heats: tuple[int, ...]
     n_finalists: int
     n_final_seeds: int
@@ -47,15 +50,13 @@ class Effort:
 
 EFFORTS = {
     "classic": Effort(40, (1, 2, 4), 3, 10),
-    "table": Effort(16, (15, 40), 3, 100),
-    "costly": Effort(10, (1,), 2, 1, heat_steps=120),
+    "table": Effort(14, (15, 40), 2, 100),
+    "costly": Effort(None, (1,), 1, 1, heat_steps=80),
     "quick": Effort(3, (1,), 2, 2, heat_steps=10),
 }
 
 
-def _propose(
-    space: dict[str, list[Any]], leaders: list[Setting], rng: np.random.Generator
-) -> Setting:
+def _propose(space: Space, leaders: list[Setting], rng: np.random.Generator) -> Setting:
     """Draw a setting at random, or redraw about a quarter of a leader's values."""
     drawn = {name: values[rng.integers(len(values))] for name, values in space.items()}
     if not leaders:
@@ -64,26 +65,36 @@ def _propose(
     return {name: drawn[name] if rng.random() < 0.25 else leader[name] for name in space}
 
 
+def _settings(start: Setting, space: Space, count: int | None, trials: Trials) -> Iterator[Setting]:
+    """Yield settings to try. The caller adds each to ``trials`` before it asks for the next."""
+    yield start
+    if count is None:
+        for name, values in space.items():
+            for value in values[1:]:
+                yield _ranked(trials)[0][0] | {name: value}
+        return
+    rng = np.random.default_rng(FIRST_SEED)
+    while len(trials) < count:
+        leaders = _ranked(trials)[:2] if 2 * len(trials) >= count else []
+        setting = _propose(space, [leader for leader, _ in leaders], rng)
+        if all(setting != tried for tried, _ in trials):
+            yield setting
+
+
 def run_sweep(job: Job) -> Outcome:
     """Tune one planner for one task. Return the winner, its scores, and every trial."""
     task, planner, terms = job["task"], job["planner"], task_terms(job["task"])
     effort = EFFORTS["quick" if job.get("quick") else terms.family]
     with gymnasium.make(task) as env:
         start, space = search_space(planner, terms.family, env.action_space)
-    rng = np.random.default_rng(FIRST_SEED)
 
     def extend(setting: Setting, scores: list[float], n_seeds: int, steps: int | None) -> None:
         for seed in range(FIRST_SEED + len(scores), FIRST_SEED + n_seeds):
             episode = make_job(task, planner, job["budget"], job["max_steps"], seed, setting)
             scores.append(round(play_baseline(episode, steps).reward, 2))
 
-    trials: list[tuple[Setting, list[float]]] = []
-    while len(trials) < effort.n_settings:
-        refining = 2 * len(trials) >= effort.n_settings
-        leaders = [setting for setting, _ in _ranked(trials)[:2]] if refining else []
-        setting = _propose(space, leaders, rng) if trials else start
-        if any(setting == tried for tried, _ in trials):
-            continue
+    trials: Trials = []
+    for setting in _settings(start, space, effort.n_settings, trials):
         scores: list[float] = []
         for n_seeds in effort.heats:
             extend(setting, scores, n_seeds, effort.heat_steps)
@@ -91,6 +102,8 @@ def run_sweep(job: Job) -> Outcome:
             if rivals and np.mean(scores) < np.median(rivals):
                 break
         trials.append((setting, scores))
+        if sum(min(each) == job["max_steps"] for _, each in trials) == 2 * effort.n_finalists:
+            break  # A task of survival, such as CartPole, and these settings never fail.
 
     finalists = [
         (setting, [] if effort.heat_steps else list(scores))
@@ -108,7 +121,7 @@ def run_sweep(job: Job) -> Outcome:
     }
 
 
-def _ranked(trials: list[tuple[Setting, list[float]]]) -> list[tuple[Setting, list[float]]]:
+def _ranked(trials: Trials) -> Trials:
     return sorted(trials, key=lambda trial: (-len(trial[1]), -np.mean(trial[1])))
 
 

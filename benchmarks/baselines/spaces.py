@@ -19,11 +19,6 @@ _SHARED: dict[str, Space] = {
         "death_penalty": [0.3, 0.0, 0.1, 1.0],
         "discount": [1.0, 0.97],
     },
-    "costly": {
-        "hold": [4, 2, 3, 6],
-        "horizon": [32, 12, 20, 48],
-        "death_penalty": [100.0, 0.0],
-    },
 }
 _OWN: dict[str, Space] = {
     "shooting": {"sigma": [1.0, 0.5, 2.0], "beta": [1.0, 0.0, 2.0, 3.0]},
@@ -57,7 +52,34 @@ _UCT_BY_FAMILY: dict[str, Space] = {
         "widening": [4.0],
         "persistence": [0.0],
     },
-    "costly": {"rollout": [16, 6, 32], "discount": [0.95, 0.9, 0.98]},
+}
+# A MuJoCo sample costs a thousand compiled ones, so these are tried one change at a time.
+_COSTLY: dict[str, Space] = {
+    "shooting": {"horizon": [32, 16], "hold": [4, 8], "sigma": [1.0], "beta": [1.0]},
+    "mppi": {
+        "horizon": [32, 16, 56],
+        "hold": [4, 2],
+        "sigma": [0.5, 1.0],
+        "temperature": [0.1, 0.4],
+        "beta": [1.0],
+        "iterations": [3],
+    },
+    "icem": {
+        "horizon": [32, 16, 56],
+        "hold": [4, 2],
+        "sigma": [0.5, 1.0],
+        "beta": [1.0, 2.5],
+        "iterations": [3],
+    },
+    "uct": {
+        "rollout": [16, 32],
+        "hold": [4, 8],
+        "discount": [0.95],
+        "exploration": [0.1],
+        "greed": [1.0],
+        "widening": [1.0],
+        "persistence": [0.3],
+    },
 }
 
 
@@ -65,6 +87,13 @@ def search_space(
     planner: str, family: str, actions: gymnasium.Space[Any]
 ) -> tuple[dict[str, Any], Space]:
     """Return the setting to start from, and the values to try for each option."""
+    space = _space(planner, family, actions)
+    return {name: values[0] for name, values in space.items()}, space
+
+
+def _space(planner: str, family: str, actions: gymnasium.Space[Any]) -> Space:
+    if family == "costly":
+        return _COSTLY[planner] | {"death_penalty": [100.0]}
     space = _SHARED[family] | _OWN[planner]
     if planner == "uct":
         del space["horizon"]
@@ -77,4 +106,4 @@ def search_space(
         space["keep_best"] = [True, False] if family == "classic" else [True]
     elif family == "table":
         space["futures"] = [4, 1, 12]
-    return {name: values[0] for name, values in space.items()}, space
+    return space
