@@ -50,7 +50,7 @@ class GymnasiumAdapter(Adapter):
         self._has_masks, self._changing = probe.has_masks, probe.changing
         self._draws_in_vain = _draws_in_vain(self._keeper.env)
         self.max_episode_steps = time_limit_of(self._keeper.env)
-        self._drew = probe.drew
+        self._drew = probe.drew or self._keeper.drew
         self._tables = probe.tables if self.method in ("attributes", "mujoco", "emulator") else {}
         self._unaudited = 0
         self._classes: dict[str, type] = {}
