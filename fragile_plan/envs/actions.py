@@ -15,6 +15,8 @@ class ActionFormat:
     def __init__(self, space: Any, owner: str) -> None:
         self.space, self.owner = space, owner
         self.is_discrete = isinstance(space, spaces.Discrete)
+        low: Any
+        high: Any
         if self.is_discrete:
             low, high = space.start, int(space.start) + int(space.n) - 1
         elif isinstance(space, spaces.MultiDiscrete):

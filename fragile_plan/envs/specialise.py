@@ -21,8 +21,7 @@ _KERNELS: dict[str, ThreadedKernel] = {}
 _UNKNOWN = object()
 
 
-@numba.extending.intrinsic
-def borrowed(_: Any, array: Any) -> Any:
+def _borrowed(_: Any, array: Any) -> Any:
     """Return ``array`` without its owner, so that slicing it counts no references."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -31,6 +30,9 @@ def borrowed(_: Any, array: Any) -> Any:
         return view._getvalue()
 
     return array(array), emit
+
+
+borrowed: Any = numba.extending.intrinsic(_borrowed)
 
 
 def inlined(function: Callable[..., Any]) -> Any:

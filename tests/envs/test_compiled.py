@@ -109,17 +109,15 @@ import sys
 from gymnasium import spaces
 from fragile_plan.envs.compiled import CompiledEnvironment
 
-PAY = float(sys.argv[1])
-
 def step(state, action):
     return PAY, False, False
 
-env = CompiledEnvironment(step, [0.0], spaces.Discrete(2))
-print(env.act(env.reset(), 0, 2)[0].rewards[0], sum(env._kernel.serial.stats.cache_hits.values()))
+for PAY in map(float, sys.argv[1:]):
+    env = CompiledEnvironment(step, [0.0], spaces.Discrete(2))
+    print(env.act(env.reset(), 0, 2)[0].rewards[0], len(env._kernel.serial.stats.cache_hits))
 """
 
 
 def test_a_new_process_loads_the_kernel_unless_a_constant_changed(tmp_path):
-    outputs = [run_script(tmp_path, SCRIPT, pay).split() for pay in ("1", "2", "1")]
-    assert [reward for reward, _ in outputs] == ["2.0", "4.0", "2.0"]
-    assert outputs[2][1] == "1"
+    assert run_script(tmp_path, SCRIPT, "1").split()[0] == "2.0"
+    assert run_script(tmp_path, SCRIPT, "1", "2").split()[:3] == ["2.0", "1", "4.0"]

@@ -233,7 +233,35 @@ def test_a_large_table_is_not_saved_but_is_watched():
 
 class Global(worlds.Walk):
     def push(self):
-        return random.random()
+        return float(random.random() < 1e-9)
+
+
+class Unseeded(worlds.Walk):
+    def reset(self, *, seed=None, options=None):
+        self.rng = np.random.default_rng()
+        return super().reset(seed=seed)
+
+    def push(self):
+        return float(self.rng.random() < 1e-9)
+
+
+def test_a_generator_that_the_seed_does_not_fix_is_refused():
+    with pytest.raises(InexactEnvironmentError, match=r"reset\(seed=0\) does not fix"):
+        make_env(Unseeded())
+
+
+def test_a_task_that_reads_stale_mujoco_data_is_copied_whole():
+    hopper = pytest.importorskip("gymnasium.envs.mujoco.hopper_v5")
+
+    class Stale(hopper.HopperEnv):
+        def step(self, action):
+            before = float(self.data.cvel.sum())
+            observation, _, *rest = super().step(action)
+            return observation, before, *rest
+
+    env = make_env(Stale())
+    assert env.method == "mujoco data"
+    assert_follows(env, Stale(), 10)
 
 
 @pytest.mark.parametrize(
@@ -304,3 +332,31 @@ def test_mujoco_is_drawn_with_no_display(monkeypatch):
         pytest.skip(str(error))
     assert first.shape == (48, 64, 3)
     assert (first != last).any()
+
+
+@pytest.mark.parametrize("task", ["Blackjack-v1", "CliffWalking-v1", "Taxi-v4"])
+def test_an_environment_that_has_been_drawn_still_travels(task):
+    pytest.importorskip("pygame")
+    live = gymnasium.make(task, render_mode="rgb_array")
+    live.reset(seed=0)
+    picture = live.render()
+    env = cloudpickle.loads(cloudpickle.dumps(make_env(live)))
+    np.testing.assert_array_equal(next(env.frames(0, np.array([0]), np.array([1]))), picture)
+    np.testing.assert_array_equal(env.capture(live).observs, env.reset(seed=0).observs)
+
+
+def test_a_pygame_rectangle_is_state():
+    pygame = pytest.importorskip("pygame")
+
+    class Boxed(worlds.Walk):
+        def reset(self, *, seed=None, options=None):
+            self.box = pygame.Rect(0, 0, 1, 1)
+            return super().reset(seed=seed)
+
+        def push(self):
+            self.box.x += 1
+            return self.box.x
+
+    env = make_env(Boxed())
+    assert env.method == "attributes"
+    assert_follows(env, Boxed(), 10)

@@ -121,8 +121,7 @@ class Adapter(Environment):
                 stock = registry.make_stock(spec, registry.make_keywords(spec, recipe["options"]))
             except InvalidValueError:  # JSON turned a tuple into a list, say.
                 return None
-            with stock:
-                return recipe if identical(stock, env) else None
+            return recipe if identical(stock, env) else None
 
     @functools.cached_property
     def _settings(self) -> Settings:

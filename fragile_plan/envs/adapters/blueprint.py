@@ -15,6 +15,7 @@ from gymnasium.utils import EzPickle
 
 from fragile_plan.envs.adapters.layers import (
     all_layers,
+    assigned_by,
     comes_from,
     is_drawing,
     layers_of,
@@ -29,7 +30,7 @@ class _Layer:
     """The class and attributes of one layer. Other layers' attributes refer to it by this."""
 
     def __init__(self, kind: type) -> None:
-        self.kind = kind
+        self.kind: Any = kind
         self.attributes: dict[str, Any] = {}
         self.uncopyable: list[str] = []
         # Large and never changed, so all copies share one.
@@ -72,7 +73,11 @@ class Blueprint:
             self._original = stack[owner]
 
     def _record(self, record: _Layer, name: str, value: Any, memo: dict[int, Any]) -> None:
-        if is_drawing(value) or name == "_cached_spec":
+        if is_drawing(value) and name in assigned_by(record.kind):  # Rendering makes it anew.
+            if name not in assigned_by(record.kind, constructors=True):
+                return
+            value = None
+        elif name == "_cached_spec":
             value = None
         elif name == "mujoco_renderer" and value is not None:
             value = copy.copy(value)

@@ -137,7 +137,7 @@ def continuous_mountain_car(state: np.ndarray, action: np.ndarray) -> Outcome:
     position = min(max(position, float32(-1.2)), float32(0.6))
     state[0], state[2] = position, 1.0
     state[1] = 0.0 if position == float32(-1.2) and speed < 0 else speed
-    done = position >= float32(0.45) and speed >= 0
+    done = bool(position >= float32(0.45) and speed >= 0)
     return (100.0 if done else 0.0) - np.float64(force) * np.float64(force) * 0.1, False, done
 
 

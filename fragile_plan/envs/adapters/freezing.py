@@ -67,7 +67,8 @@ class Freezer:
 
     def freeze(self, value: Any) -> Any:
         """Return the frozen form of ``value``."""
-        kind, indices = type(value), self._indices
+        kind: Any = type(value)
+        indices = self._indices
         if kind in SCALARS:
             return value
         key = id(value)

@@ -86,17 +86,16 @@ class Snapshots(Keeper):
         self._blueprint, self.env = blueprint, blueprint.build()
         stack = layers_of(self.env)
         self._owner = state_owner(stack) if own else None
-        self._engine_name, self._engine = "", None
+        self._engine_name = ""
+        self._engine: Any = None
         if self._owner is not None:
             self.env.reset(seed=0)  # set_state may count on what a reset sets up.
         elif comes_from(stack[-1], "ale_py"):
-            self._engine_name, self.emulator = "ale", Emulator(stack[-1])
+            self._engine_name = "ale"
+            self._engine = self.emulator = Emulator(stack[-1])
             self.drew = self.emulator.stickiness > 0
         elif comes_from(stack[-1], "gymnasium.envs.mujoco"):
-            self._engine_name = "data"
-        self._engine: Any = self.emulator
-        if self._engine_name == "data":
-            self._engine = Physics(stack[-1], whole_engine)
+            self._engine_name, self._engine = "data", Physics(stack[-1], whole_engine)
         self._stack, self.step = stack, self.env.step
         self._covered = sorted({self._owner, len(stack) - 1}) if self._owner is not None else []
         self._open = [index for index in range(len(stack)) if index not in self._covered]

@@ -37,7 +37,11 @@ _DRAWING_SIZES = frozenset(
     window_size cell_size highlight
     """.split()  # noqa: SIM905
 )
-_DRAWING_PACKAGES = ("pygame", "pyglet", "glfw", "OpenGL", "matplotlib")
+# Not all of pygame: its rectangles, vectors and sprites are often the state of a game.
+_DRAWING_PACKAGES = (
+    *(f"pygame.{module}" for module in ("surface", "time", "font", "freetype", "window", "mixer")),
+    *("pyglet", "glfw", "OpenGL", "matplotlib"),
+)
 
 
 def comes_from(value: Any, *packages: str) -> bool:
@@ -80,12 +84,13 @@ def layers_of(env: Any) -> list[Any]:
 
 
 def is_drawing(value: Any) -> bool:
-    """Return whether ``value`` is a window, clock or sprite, which rendering makes as needed."""
+    """Return whether ``value`` is a window, clock, font or image."""
     return comes_from(_first_of(value), *_DRAWING_PACKAGES)
 
 
 def _first_of(value: Any) -> Any:
-    return value[0] if isinstance(value, list) and value else value
+    items = value.values() if type(value) is dict else value
+    return next(iter(items), None) if type(value) in (list, tuple, dict) else value
 
 
 def time_limit_of(env: Any) -> int | None:
@@ -136,13 +141,13 @@ def fixed_names(layer: Any) -> set[str]:
 
 
 @functools.cache
-def _assigned_by(kind: type) -> frozenset[str]:
-    """Return the attributes that any method but the constructor assigns to."""
+def assigned_by(kind: Any, constructors: bool = False) -> frozenset[str]:
+    """Return the attributes that a class's constructors assign to, or its other methods."""
     members = [
         getattr(member, "fset", member)
         for base in kind.__mro__
         for name, member in vars(base).items()
-        if name != "__init__"
+        if (name == "__init__") == constructors
     ]
     codes = [member.__code__ for member in members if isinstance(member, types.FunctionType)]
     return frozenset(
@@ -163,8 +168,8 @@ class Settings:
 
     def __init__(self, env: Any, changing: Iterable[str] = ()) -> None:
         stack = layers_of(env)
-        self._kinds = [type(layer) for layer in stack]
-        self._skipped = _DESCRIPTIONS.union(changing, *map(_assigned_by, self._kinds))
+        self._kinds: list[Any] = [type(layer) for layer in stack]
+        self._skipped = _DESCRIPTIONS.union(changing, *map(assigned_by, self._kinds))
         self._settings = []
         for layer in stack:
             fixed = fixed_names(layer)
@@ -210,9 +215,10 @@ def _same_setting(ours: Any, theirs: Any) -> bool:
 
 
 def _physics_of(model: Any) -> list[Any]:
-    options = [getattr(model.opt, name) for name in _physics_names(type(model.opt), "")]
+    kinds: Any = type(model), type(model.opt)
+    options = [getattr(model.opt, name) for name in _physics_names(kinds[1], "")]
     parts = ("body_", "dof_", "jnt_", "geom_", "actuator_", "tendon_", "eq_", "pair_", "qpos")
-    return options + [getattr(model, name) for name in _physics_names(type(model), parts)]
+    return options + [getattr(model, name) for name in _physics_names(kinds[0], parts)]
 
 
 @functools.cache
@@ -238,6 +244,7 @@ def same_attributes(a: Any, b: Any) -> bool:
         mine, other = contents_of(ours), contents_of(theirs)
         for name in (mine.keys() & other.keys()) - fixed_names(ours) - _DRAWING_SIZES:
             native = comes_from(_first_of(mine[name]), "mujoco", "Box2D", "ale_py")
-            if not native and not same(mine[name], other[name], seen):
+            scratch = name.endswith("_step") and comes_from(ours, "plangym")
+            if not (native or scratch) and not same(mine[name], other[name], seen):
                 return False
     return True

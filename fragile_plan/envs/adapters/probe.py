@@ -60,6 +60,7 @@ class Probe:
         changing: The names of plain attributes that were seen to change.
         drew: Whether a step drew random numbers.
         frames_per_step: The Atari frames in one step, or 0.
+        faults: Why each method that was tried and dropped is inexact.
         samples: Some states of the chosen keeper.
     """
 
@@ -68,6 +69,8 @@ class Probe:
         self.episodes: list[Episode] = []
         self.changing: set[str] = set()
         self.drew = self.has_masks = self._physics_changes = False
+        self._uses_global_chance = False
+        self.faults: dict[str, str] = {}
         self.frames_per_step = 0.0
         self.samples: list[Any] = []
         rng = np.random.default_rng(0)
@@ -116,10 +119,7 @@ class Probe:
             self.observations = ObservationFormat(space, observation, self._name)
         episode = Episode(seed, [], [self._outcome((observation, 0.0, False, False, info))])
         self.episodes.append(episode)
-        roots = [
-            {k: v for k, v in contents_of(x).items() if k not in fixed_names(x)} for x in stack
-        ]
-        generators = generators_in(roots)
+        generators = _generators_of(env)
         chance, global_chance = list(map(generator_state, generators)), _global_chance()
         first_frame = stack[-1].ale.getFrameNumber() if self._is_atari else 0
         for action in self.actions.sample(rng, _EPISODE_STEPS):
@@ -134,8 +134,11 @@ class Probe:
             info = result[-1]
             if outcome.terminated or outcome.truncated:
                 break
-        self.drew |= chance != list(map(generator_state, generators))
-        self._uses_global_chance = global_chance != _global_chance()
+        drawn = [i for i, old in enumerate(chance) if old != generator_state(generators[i])]
+        if drawn and not self.drew and not self._blueprint.shared:
+            self._check_seeded(seed, {index: chance[index] for index in drawn})
+        self.drew |= bool(drawn)
+        self._uses_global_chance |= global_chance != _global_chance()
         if self._is_atari:
             frames = stack[-1].ale.getFrameNumber() - first_frame
             self.frames_per_step = frames / len(episode.actions)
@@ -144,6 +147,17 @@ class Probe:
         self.tables = {at: kept for at, kept in self.tables.items() if is_as(stack, at, kept[0])}
         if settings is not None and ".model " in (settings.difference(env) or ""):
             self._physics_changes = True
+
+    def _check_seeded(self, seed: int, chance: dict[int, Any]) -> None:
+        """Refuse generators that the seed does not fix. Rare events could hide that for long."""
+        with self._blueprint.borrowed() as env:
+            env.reset(seed=seed)
+            again = dict(enumerate(map(generator_state, _generators_of(env))))
+        if any(again.get(index) != state for index, state in chance.items()):
+            raise InexactEnvironmentError(
+                f"{self._name} draws from a generator that reset(seed={seed}) does not fix, so no "
+                "plan would replay. Call super().reset(seed=seed) and draw from self.np_random."
+            )
 
     def _outcome(self, result: Any) -> Outcome:
         if not isinstance(result, tuple | list) or len(result) != 5:
@@ -166,18 +180,20 @@ class Probe:
         snapshots = functools.partial(Snapshots, blueprint, self.fixed)
         if self._has_own:
             yield "get_state", functools.partial(snapshots, own=True)
+        if self._uses_global_chance:  # Even if the trial happens to repeat.
+            return
         if not (self._is_box2d or self._physics_changes):
             engine = "mujoco" if self._is_mujoco else "emulator" if self._is_atari else None
             yield engine or "attributes", functools.partial(snapshots, own=False)
             if self._is_mujoco:
                 yield "mujoco data", functools.partial(snapshots, own=False, whole_engine=True)
-        if not blueprint.shared and not self._uses_global_chance:
+        if not blueprint.shared:
             for reuse in (False,) if blueprint.is_cheap else (True, False):
                 yield "replay", functools.partial(Replayer, blueprint, self.actions, reuse)
 
     def choose(self) -> tuple[str, Callable[[], Keeper], Keeper]:
         """Return the name and builder of the fastest exact keeper, with one already built."""
-        faults = {}
+        faults = self.faults
         for method, build in self._candidates():
             try:
                 keeper = build()
@@ -185,7 +201,7 @@ class Probe:
             except (CannotFreezeError, RecursionError) as error:
                 fault = str(error)
             if fault is None:
-                keeper.n_replayed, self.faults = 0, faults
+                keeper.n_replayed = 0
                 return method, build, keeper
             faults[method] = fault
         found = [f"By {method}, {fault}." for method, fault in faults.items()]
@@ -242,6 +258,11 @@ def _reset(env: Any, seed: int, name: str) -> tuple[Any, dict[str, Any]]:
     if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
         raise InvalidValueError(f"{name}.reset returned {result!r}: return (observation, info).")
     return result
+
+
+def _generators_of(env: Any) -> list[Any]:
+    roots = [(contents_of(layer), fixed_names(layer)) for layer in layers_of(env)]
+    return generators_in(v for held, fixed in roots for k, v in held.items() if k not in fixed)
 
 
 def _global_chance() -> Any:

@@ -85,6 +85,8 @@ def make_keywords(spec: EnvSpec, options: dict[str, Any]) -> dict[str, Any]:
             spec.id, options, known | ({"sticky_actions"} if is_atari(spec) else set())
         )
     keywords = dict(options)
+    if keywords.get("render_mode") == "human":  # Planning opens no window.
+        del keywords["render_mode"]
     if keywords.get("max_episode_steps") not in (None, -1):
         keywords["max_episode_steps"] = check_int("max_episode_steps", options["max_episode_steps"])
     if not is_atari(spec):

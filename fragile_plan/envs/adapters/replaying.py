@@ -176,7 +176,7 @@ class Replayer(Keeper):
             if known[0] == seed and len(known[1]) > len(played) and known[1].startswith(played)
         ]
         if self._actions.is_discrete:
-            every = np.arange(self._actions.low, self._actions.high + 1, dtype=np.int64)
+            every = np.arange(int(self._actions.low), int(self._actions.high) + 1, dtype=np.int64)
             tried += [action.tobytes() for action in every]
         return list(dict.fromkeys(tried))
 
