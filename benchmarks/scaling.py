@@ -9,6 +9,7 @@ import statistics
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -37,10 +38,8 @@ def _alternate(contenders: dict[str, Callable[[], Any]], repeats: int) -> dict[s
     return {name: [turn[name] for turn in turns] for name in contenders}
 
 
-def _timed_search(swarm: fp.Swarm, job: Job) -> dict[str, float]:
-    """Time the epochs that follow the lead-in, in which a game has not begun and clones abound."""
-    swarm.reset()
-    swarm.resume(max_epochs=job["lead_in"])
+def _timed_search(swarm: fp.Swarm, start: dict[str, Any], epochs: int) -> dict[str, float]:
+    swarm.load_state_dict(start)
     pool = getattr(swarm.env, "_pool", None)
 
     def meters() -> np.ndarray:
@@ -48,7 +47,7 @@ def _timed_search(swarm: fp.Swarm, job: Job) -> dict[str, float]:
         return np.array([time.perf_counter(), time.process_time(), swarm.n_samples, moved])
 
     before = meters()
-    for _ in range(job["epochs"]):
+    for _ in range(epochs):
         swarm.run_step()
     spent = (meters() - before).tolist()
     figures = dict(zip(("seconds", "driver_seconds", "samples", "bytes"), spent, strict=True))
@@ -59,6 +58,10 @@ def measure_speed(job: Job) -> Outcome:
     """Run the same search with each number of workers."""
     options = {"n_walkers": job["n_walkers"], "dt": job["dt"], "seed": 0, "show_pbar": False}
     contenders, start_up = {}, {}
+    # The first epochs are not typical: the game has not begun, and all walkers are alike.
+    with fp.Swarm(job["env"], max_epochs=job["lead_in"], **options) as lead_in:
+        lead_in.run()
+        start = lead_in.state_dict()
     with contextlib.ExitStack() as stack:
         for workers in job["workers"]:
             env = fp.make_env(job["env"])
@@ -68,7 +71,7 @@ def measure_speed(job: Job) -> Outcome:
             started = time.perf_counter()
             swarm.run_step()
             start_up[str(workers)] = time.perf_counter() - started
-            contenders[str(workers)] = lambda swarm=swarm: _timed_search(swarm, job)
+            contenders[str(workers)] = partial(_timed_search, swarm, start, job["epochs"])
         _alternate(contenders, 1)  # Every worker has now started and compiled.
         runs = _alternate(contenders, job["repeats"])
     if len({(run["samples"], run["returns"]) for turns in runs.values() for run in turns}) != 1:
@@ -163,8 +166,8 @@ def make_jobs(quick: bool) -> list[Job]:
         {"env": "Pendulum-v1", "n_walkers": 128, "dt": 1, "steps": 200},
     ]
     return [
-        speed | PACMAN | {"lead_in": 24, "epochs": 20},
-        speed | CHEETAH | {"lead_in": 5, "epochs": 50},
+        speed | PACMAN | {"lead_in": 24, "epochs": 16},
+        speed | CHEETAH | {"lead_in": 5, "epochs": 32},
         {"part": "plangym", **PACMAN, "epochs": 24, "repeats": 5},
         {"part": "memory", "env": PACMAN["env"], "samples_per_step": 32, "decisions": 30},
         {"part": "memory", "env": CHEETAH["env"], "samples_per_step": 128, "decisions": 100},

@@ -1,5 +1,11 @@
-"""Splits a batch of walkers among workers so that as few states as possible travel."""
+"""Splits a batch of walkers among workers so that as few states as possible travel.
 
+Clones stay together, so that their state travels once. A worker keeps the states that it last
+returned, and a walker goes back to the worker that has its state while the loads stay even.
+"""
+
+import secrets
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,10 +16,103 @@ from fragile_plan.states import StatesEnv
 _WIDE_BYTES = 1024
 
 
+class Kept(NamedTuple):
+    """The opaque states, (m,), that a worker returned, which it and the driver both hold."""
+
+    token: int
+    states: np.ndarray
+
+
+class Share(NamedTuple):
+    """Some walkers on their way to a worker.
+
+    Attributes:
+        size: The number of walkers.
+        fields: Each field's distinct rows, with their order if any is repeated.
+        token: Names this share, and later the states that come of it.
+        refers_to: The token of the kept states that stand in for some of these, if any do.
+        places: (size,) each state's place among those, or -1 if it is in ``fields``.
+    """
+
+    size: int
+    fields: dict[str, tuple[np.ndarray, np.ndarray | None]]
+    token: int
+    refers_to: int | None = None
+    places: np.ndarray | None = None
+
+    def unpack(self, kept: Kept | None = None) -> StatesEnv | None:
+        """Return the walkers, or None if ``kept`` is not what they refer to."""
+        fields = {
+            name: rows if order is None else rows[order]
+            for name, (rows, order) in self.fields.items()
+        }
+        if self.places is not None:
+            if kept is None or kept.token != self.refers_to:
+                return None
+            fields["states"] = np.where(self.places < 0, fields["states"], kept.states[self.places])
+        return StatesEnv._of(self.size, fields)
+
+
+def is_opaque(field: np.ndarray) -> bool:
+    """Whether a field holds one object for each walker."""
+    return field.dtype == object and field.ndim == 1
+
+
+def split(
+    env_states: StatesEnv,
+    rows: np.ndarray,
+    costs: np.ndarray,
+    n_shares: int,
+    kept: Sequence[Kept] = (),
+) -> list[tuple[np.ndarray, Share]]:
+    """Divide the walkers at ``rows`` into at most ``n_shares`` of nearly equal cost.
+
+    Args:
+        env_states: All walkers.
+        rows: (m,) the ones to step.
+        costs: (m,) the positive cost of each.
+        n_shares: The number of workers.
+        kept: What the worker of each share is thought to hold.
+
+    Returns:
+        For each share, its rows in ``env_states`` and its walkers.
+    """
+    fields = {name: env_states.per_walker(name) for name, _ in env_states.items()}
+    firsts = {name: _first_equal_rows(field) for name, field in fields.items()}
+    homes, places = _locate(fields["states"], kept)
+    if firsts["states"] is not None:
+        order = np.lexsort((firsts["states"][rows], homes[rows]))
+        rows, costs = rows[order], costs[order]
+    middles = np.cumsum(costs) - costs / 2
+    cuts = np.searchsorted(middles, np.arange(1, n_shares) * (costs.sum() / n_shares))
+    shares = []
+    for worker, part in enumerate(filter(len, np.split(rows, cuts))):
+        squeezed = {name: _squeeze(field, firsts[name], part) for name, field in fields.items()}
+        share = Share(len(part), squeezed, secrets.randbits(63))
+        if (at_home := homes[part] == worker).any():
+            squeezed["states"][0][at_home] = None
+            refers_to = kept[worker].token
+            share = share._replace(refers_to=refers_to, places=np.where(at_home, places[part], -1))
+        shares.append((part, share))
+    return shares
+
+
+def _locate(states: np.ndarray, kept: Sequence[Kept]) -> np.ndarray:
+    """Return (2, n): the worker that holds each state and its place there, or -1."""
+    if not (kept and is_opaque(states)):
+        return np.full((2, len(states)), -1)
+    held = {
+        id(state): (worker, place)
+        for worker, each in enumerate(kept)
+        for place, state in enumerate(each.states)
+    }
+    return np.array([held.get(id(state), (-1, -1)) for state in states]).T
+
+
 def _first_equal_rows(field: np.ndarray) -> np.ndarray | None:
     """Return, for each row, the first that equals it, or None if it does not pay to look."""
     keys: Any
-    if field.dtype == object and field.ndim == 1:
+    if is_opaque(field):
         keys = map(id, field)  # Clones share one state object.
     elif not field.dtype.hasobject and field[:1].nbytes >= _WIDE_BYTES:
         keys = (row.tobytes() for row in field)
@@ -21,54 +120,6 @@ def _first_equal_rows(field: np.ndarray) -> np.ndarray | None:
         return None
     first: dict[Any, int] = {}
     return np.array([first.setdefault(key, row) for row, key in enumerate(keys)], dtype=np.intp)
-
-
-class Share(NamedTuple):
-    """Some walkers on their way to a worker. Each field is its distinct rows and their order."""
-
-    size: int
-    fields: dict[str, tuple[np.ndarray, np.ndarray | None]]
-
-    def unpack(self) -> StatesEnv:
-        """Return the walkers."""
-        fields = {
-            name: rows if order is None else rows[order]
-            for name, (rows, order) in self.fields.items()
-        }
-        return StatesEnv._of(self.size, fields)
-
-
-def split(
-    env_states: StatesEnv, rows: np.ndarray, costs: np.ndarray, n_shares: int
-) -> list[tuple[np.ndarray, Share]]:
-    """Divide the walkers at ``rows`` into at most ``n_shares`` of nearly equal cost.
-
-    Clones stay together, so a state goes to two workers only where a cut falls among its clones.
-
-    Args:
-        env_states: All walkers.
-        rows: (m,) the ones to step.
-        costs: (m,) the positive cost of each.
-        n_shares: The number of workers.
-
-    Returns:
-        For each share, its rows in ``env_states`` and its walkers.
-    """
-    fields = {name: env_states.per_walker(name) for name in env_states.keys()}  # noqa: SIM118
-    firsts = {name: _first_equal_rows(field) for name, field in fields.items()}
-    if firsts["states"] is not None:
-        order = np.argsort(firsts["states"][rows], kind="stable")
-        rows, costs = rows[order], costs[order]
-    middles = np.cumsum(costs) - costs / 2
-    cuts = np.searchsorted(middles, np.arange(1, n_shares) * (costs.sum() / n_shares))
-    return [
-        (
-            part,
-            Share(len(part), {name: _squeeze(fields[name], firsts[name], part) for name in fields}),
-        )
-        for part in np.split(rows, cuts)
-        if len(part)
-    ]
 
 
 def _squeeze(

@@ -4,12 +4,12 @@ import pickle
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fragile_plan.checks import check_int
-from fragile_plan.envs._shares import Share, split
+from fragile_plan.envs._shares import Kept, Share, is_opaque, split
 from fragile_plan.envs.base import Environment
 from fragile_plan.envs.make import make_env
 from fragile_plan.envs.pool.actors import cluster_cores, import_ray, launch_actors
@@ -20,22 +20,38 @@ from fragile_plan.states import StateDict, StatesEnv, StatesModel
 
 _PICKLING_ERRORS = (pickle.PickleError, TypeError, ValueError, AttributeError, RuntimeError)
 
-# What a worker returns: the walkers, the steps that each took, the steps replayed, and whether its
-# environment has met chance.
-_Outcome = tuple[StatesEnv, np.ndarray, int, bool]
+
+class _Outcome(NamedTuple):
+    walkers: StatesEnv
+    dts: np.ndarray
+    n_replayed: int
+    uses_chance: bool
 
 
-def _step(env: Environment, moves: StatesModel, share: Share) -> _Outcome:
-    replayed = env.n_replayed
-    walkers = env.step(moves, share.unpack())
-    env.checked(walkers, share.size)
-    return walkers, moves.dt, env.n_replayed - replayed, env.uses_chance
+class _Stepper:
+    """What lives in a worker: its copy of the environment, and the states that it last returned."""
 
+    def __init__(self, env: Any) -> None:
+        self.env = make_env(env)
+        self.kept: Kept | None = None
 
-def _advance(env: Environment, moves: StatesModel, share: Share, dts: np.ndarray) -> _Outcome:
-    replayed, walkers = env.n_replayed, share.unpack()
-    env.advance(moves, walkers, dts)
-    return walkers, dts, env.n_replayed - replayed, env.uses_chance
+    def step(self, moves: StatesModel, share: Share) -> _Outcome:
+        env, replayed = self.env, self.env.n_replayed
+        walkers = env.step(moves, share.unpack())  # type: ignore[arg-type]
+        env.checked(walkers, share.size)
+        return _Outcome(walkers, moves.dt, env.n_replayed - replayed, env.uses_chance)
+
+    def advance(self, moves: StatesModel, share: Share, dts: np.ndarray) -> _Outcome | None:
+        """Return None if the share refers to states that this worker does not hold."""
+        env, replayed, walkers = self.env, self.env.n_replayed, share.unpack(self.kept)
+        if walkers is None:
+            return None
+        env.advance(moves, walkers, dts)
+        self.kept = Kept(share.token, walkers.per_walker("states"))
+        return _Outcome(walkers, dts, env.n_replayed - replayed, env.uses_chance)
+
+    def close(self) -> None:
+        self.env.close()
 
 
 class _Delegate:
@@ -70,6 +86,7 @@ class PooledEnv(Environment):
         self._n_workers = None if n_workers is None else check_int("n_workers", n_workers)
         self.timeout = check_timeout(timeout)
         self._pool: Pool | None = None
+        self._kept: list[Kept] = []
         self._met_chance = False
         self._factory: Any = env if callable(env) and not isinstance(env, Environment) else None
         built = make_env(env)
@@ -100,40 +117,54 @@ class PooledEnv(Environment):
         usable = dts.ndim == 1 and dts.dtype.kind in "iuf" and np.isfinite(dts).all()
         costs = np.maximum(dts, 1) if usable else np.ones(n)
         shares = split(env_states, np.arange(n), costs, self.n_workers)
-        tasks = [(_step, model_states.take(rows), share) for rows, share in shares]
+        tasks = [(_Stepper.step, model_states.take(rows), share) for rows, share in shares]
         outcomes = self._run(tasks, [costs[rows].sum() for rows, _ in shares])
-        if any("n_steps" in walkers for walkers, _ in outcomes):
-            for walkers, asked in outcomes:
+        self._take_note(outcomes)
+        if any("n_steps" in outcome.walkers for outcome in outcomes):
+            for walkers, asked, _, _ in outcomes:
                 walkers.update(n_steps=walkers.get("n_steps", asked))
-        merged = StatesEnv.merge_states(walkers for walkers, _ in outcomes)
+        merged = StatesEnv.merge_states(outcome.walkers for outcome in outcomes)
         return merged.take(np.argsort(np.concatenate([rows for rows, _ in shares])))
 
     def advance(self, model_states: StatesModel, env_states: StatesEnv, dts: np.ndarray) -> None:
+        def run(shares: list[tuple[np.ndarray, Share]]) -> list[Any]:
+            tasks = [(_Stepper.advance, model_states.take(at), it, dts[at]) for at, it in shares]
+            return self._run(tasks, [dts[rows].sum() for rows, _ in shares])
+
         moving = np.flatnonzero(dts)
         if not len(moving):
             return
-        shares = split(env_states, moving, dts[moving], self.n_workers)
-        tasks = [(_advance, model_states.take(rows), share, dts[rows]) for rows, share in shares]
-        outcomes = self._run(tasks, [dts[rows].sum() for rows, _ in shares])
-        for (rows, _), (walkers, taken) in zip(shares, outcomes, strict=True):
+        kept, self._kept = self._kept, []
+        shares = split(env_states, moving, dts[moving], self.n_workers, kept)
+        outcomes = run(shares)
+        # A worker that is new, or that stands in for another, needs its share in full.
+        if missed := [at for at, outcome in enumerate(outcomes) if outcome is None]:
+            whole = [split(env_states, shares[at][0], dts[shares[at][0]], 1)[0] for at in missed]
+            for at, share, outcome in zip(missed, whole, run(whole), strict=True):
+                shares[at], outcomes[at] = share, outcome
+        self._take_note(outcomes)
+        for (rows, share), (walkers, taken, _, _) in zip(shares, outcomes, strict=True):
             env_states.put(rows, walkers)
             dts[rows] = taken
+            self._kept.append(Kept(share.token, walkers.per_walker("states")))
+        if missed or not all(is_opaque(each.states) for each in self._kept):
+            self._kept = []
 
-    def _run(self, tasks: list[Any], costs: list[float]) -> list[tuple[StatesEnv, np.ndarray]]:
+    def _run(self, tasks: list[Any], costs: list[float]) -> list[Any]:
         if self._pool is None:
             self._pool = self._new_pool()
-        outcomes: list[_Outcome] = self._pool.map(tasks, costs)
-        for _, _, replayed, met_chance in outcomes:
-            if replayed:
-                self.n_replayed += replayed
-            self._met_chance |= met_chance
-        return [outcome[:2] for outcome in outcomes]
+        return self._pool.map(tasks, costs)
+
+    def _take_note(self, outcomes: list[_Outcome]) -> None:
+        if replayed := sum(outcome.n_replayed for outcome in outcomes):
+            self.n_replayed += replayed
+        self._met_chance |= any(outcome.uses_chance for outcome in outcomes)
 
     def _new_pool(self) -> Pool:
         launch, size = self._launcher(), self.n_workers
         for source in [self.env] if self._factory is None else [self.env, self._factory]:
             try:
-                return Pool(launch, size, (make_env, source), self.timeout)
+                return Pool(launch, size, (_Stepper, source), self.timeout)
             except _PICKLING_ERRORS as error:
                 refusal = error
         raise InvalidValueError(
@@ -180,7 +211,7 @@ class PooledEnv(Environment):
 
     def stop_workers(self) -> None:
         """End the workers alone. The next batch starts new ones, from ``env`` as it is then."""
-        pool, self._pool = self._pool, None
+        pool, self._pool, self._kept = self._pool, None, []
         if pool is not None:
             pool.close()
 
@@ -195,7 +226,7 @@ class PooledEnv(Environment):
         return getattr(self.env, name)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_pool": None}
+        return vars(self) | {"_pool": None, "_kept": []}
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r}, n_workers={self._n_workers})"

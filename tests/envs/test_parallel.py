@@ -74,6 +74,31 @@ def test_the_state_of_clones_travels_once(env):
     assert 40_000 < env._pool.bytes_sent - before < 45_000
 
 
+def advance_clones(env, epochs, between=lambda: None):
+    rng, walkers = np.random.default_rng(0), env.reset(32)
+    for _ in range(epochs):
+        env.advance(StatesModel(actions=rng.integers(3, size=32)), walkers, np.ones(32, np.int64))
+        walkers.put([0, 1], walkers.take(rng.integers(32, size=2)))
+        between()
+    return [place for place, _ in walkers.states]
+
+
+def test_a_state_does_not_travel_back_to_the_worker_that_made_it(env):
+    sent, received = env._pool.bytes_sent, env._pool.bytes_received
+    assert advance_clones(env, 10) == advance_clones(Faulty(), 10)
+    assert env._pool.bytes_sent - sent < (env._pool.bytes_received - received) / 8
+
+
+def test_states_that_a_killed_worker_kept_are_sent_again(env):
+    victims = iter([None, worker_ids(env.folder)[0]])
+
+    def kill_one():
+        if victim := next(victims, None):
+            os.kill(victim, signal.SIGKILL)
+
+    assert advance_clones(env, 6, kill_one) == advance_clones(Faulty(), 6)
+
+
 def test_shares_have_equal_cost_and_hold_each_wide_row_once():
     frames = np.arange(3, dtype=np.uint8).repeat(2000).reshape(3, -1)
     lines = np.array([0, 1, 2, 0, 1, 0])

@@ -132,6 +132,7 @@ class Pool:
         """Return ``function(resident, *arguments)`` for each ``(function, *arguments)``.
 
         ``costs`` are the tasks' sizes, in any one unit. An exception of a task is raised here.
+        While all workers are well, the i-th task goes to the i-th worker.
 
         Raises:
             WorkerError: A task was lost ``ATTEMPTS`` times, or no worker starts.

@@ -14,6 +14,7 @@ from types import ModuleType
 from typing import Any
 
 import cloudpickle
+import numpy as np
 
 from fragile_plan.errors import WorkerError
 
@@ -35,6 +36,9 @@ class _Pickler(cloudpickle.Pickler):
         self.by_value: dict[type, int] = {}
 
     def reducer_override(self, value: Any) -> Any:
+        # States are often made of small arrays, which NumPy pickles several times as slowly.
+        if type(value) is np.ndarray and value.dtype.kind in "biuf" and value.flags.c_contiguous:
+            return np.ndarray, (value.shape, value.dtype, bytearray(value.data))
         if not isinstance(value, type):
             return super().reducer_override(value)
         if value in self.received:
