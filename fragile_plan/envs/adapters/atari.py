@@ -16,6 +16,7 @@ from fragile_plan.states import StatesEnv, StatesModel, object_array
 
 FRAMES_PER_DECISION = 15
 SAMPLES_PER_STEP = 100
+_OBSERVERS = {"ram": "getRAM", "rgb": "getScreenRGB", "grayscale": "getScreenGrayscale"}
 
 
 def is_bare_atari(env: Any) -> bool:
@@ -107,13 +108,16 @@ class Atari(Adapter):
     ) -> StatesEnv:
         n, game = len(states), self._game
         observs = np.empty((n, *game.observation_space.shape), np.uint8)
-        rewards, n_steps = np.empty(n), np.empty(n, np.int64)
-        oobs, terminals, rolled = np.empty((3, n), bool)
-        for i, (action, dt) in enumerate(zip(actions.tolist(), dts.tolist(), strict=True)):
-            states[i], rewards[i], oobs[i], terminals[i], rolled[i], n_steps[i] = self._hold(
-                states[i], self._joystick[action], dt, cautious
-            )
-            observs[i] = game._get_obs()
+        # Writing into a given array saves the emulator building one for each walker.
+        observe, rows = getattr(game.ale.ale, _OBSERVERS[game._obs_type]), []
+        for state, action, dt, seen in zip(
+            states, actions.tolist(), dts.tolist(), observs, strict=True
+        ):
+            rows.append(self._hold(state, self._joystick[action], dt, cautious))
+            observe(seen)
+        states = [row[0] for row in rows]
+        table = np.array([row[1:] for row in rows], np.float64).reshape(n, 5).T.copy()
+        rewards, (oobs, terminals, rolled), n_steps = table[0], table[1:4] > 0, table[4].astype(int)
         fields = {"states": object_array(states), "observs": observs, "rewards": rewards}
         flags = {"oobs": oobs, "terminals": terminals, "rolled_over": rolled, "n_steps": n_steps}
         return StatesEnv._of(n, fields | flags)
