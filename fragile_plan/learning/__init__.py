@@ -22,8 +22,11 @@ from fragile_plan.learning.curricula.progress import LearningProgress, OMNICurri
 from fragile_plan.learning.games.base import Game
 from fragile_plan.learning.games.boards import ConnectFour, TicTacToe
 from fragile_plan.learning.games.matrix import MatrixGame
+from fragile_plan.learning.games.versus import Versus
 from fragile_plan.learning.league import Field, League, Splitter, Stable
 from fragile_plan.learning.noise import NoiseScales, noise_scale, noise_scale_components
+from fragile_plan.learning.ray_actors import remote_storage
+from fragile_plan.learning.replay.from_tree import fill_from_tree
 from fragile_plan.learning.replay.memory import ReplayMemory
 from fragile_plan.learning.replay.prioritized import PrioritizedReplayMemory
 from fragile_plan.learning.replay.records import DecisionRecord, Experience
@@ -35,10 +38,15 @@ from fragile_plan.learning.stats.stats import Stats
 from fragile_plan.learning.storage import CentralActorStorage
 
 if TYPE_CHECKING:
+    from fragile_plan.learning.expert_iteration import ExpertIteration
     from fragile_plan.learning.learner import Learner
     from fragile_plan.learning.network import PolicyValueNetwork
 
-_NEED_TORCH = {"Learner": "learner", "PolicyValueNetwork": "network"}
+_NEED_TORCH = {
+    "ExpertIteration": "expert_iteration",
+    "Learner": "learner",
+    "PolicyValueNetwork": "network",
+}
 
 __all__ = [
     "CentralActorStorage",
@@ -47,6 +55,7 @@ __all__ = [
     "CurriculumObserver",
     "DecisionRecord",
     "Experience",
+    "ExpertIteration",
     "Field",
     "Game",
     "JsonLinesSink",
@@ -67,12 +76,15 @@ __all__ = [
     "TensorBoardSink",
     "TicTacToe",
     "UniformCurriculum",
+    "Versus",
     "chunk_stats",
+    "fill_from_tree",
     "load_curriculum_state",
     "make_curriculum",
     "noise_scale",
     "noise_scale_components",
     "rel_entropy",
+    "remote_storage",
     "reward_to_go",
     "save_curriculum_state",
 ]

@@ -223,12 +223,15 @@ class League(Stateful):
             raise InvalidValueError(f"name={name!r}: those in play are {sorted(self._in_play)}.")
         return copy.deepcopy(self._in_play[name])
 
-    def record(self, env: int, result: float) -> None:
-        """End an environment's game with its opponent's result: +1, 0 or -1."""
+    def record(self, env: int, result: float, *, opponent: int | None = None) -> None:
+        """End an environment's game with its opponent's result: +1, 0 or -1.
+
+        Where several actors play the same environment at once, name the ``opponent`` it had.
+        """
         name, result = self.opponent(env), _check_result(result)
         if name is None:
             return
-        self.stable.record(name, result)
+        self.stable.record(name if opponent is None else opponent, result)
         slot = int(self.splitter.slots[env])
         if self.field.record(slot, self.splitter.envs_per_slot):
             drawn, params = self.stable.draw()

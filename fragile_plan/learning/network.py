@@ -11,10 +11,18 @@ import numpy as np
 
 from fragile_plan.checks import check_bool, check_int, check_seed
 from fragile_plan.errors import InvalidValueError, import_extra
-from fragile_plan.learning.frozen import LOG_STD_LIMITS, Frozen, FrozenPerceptron, Params
+from fragile_plan.learning.frozen import (
+    LOG_STD_LIMITS,
+    Frozen,
+    FrozenPerceptron,
+    Params,
+    frozen_params,
+)
 
 if TYPE_CHECKING:
     import torch
+
+    from fragile_plan.learning.arenas import Arena
 else:
     torch = import_extra("torch", "learn", "Training a network")
 
@@ -93,12 +101,8 @@ class PolicyValueNetwork(torch.nn.Module):
         return torch.stack([means, log_stds.clamp(*LOG_STD_LIMITS)], dim=1), values
 
     @torch.no_grad()
-    def rescale(self, observations: np.ndarray, value_mean: float, value_scale: float) -> None:
-        """Fit the standardising of inputs to new observations, and the value's units to these.
-
-        The outer layers are changed to match, so the outputs stay as they were (Pop-Art; van
-        Hasselt et al., arXiv:1602.07714). Only the size of later steps is affected.
-        """
+    def standardise_inputs(self, observations: np.ndarray) -> None:
+        """Add observations to those whose mean and spread standardise the inputs."""
         new = observations.reshape(len(observations), -1).astype(np.float64)
         count, mean, squares, low, high = self.input_moments.cpu().numpy()
         if not count[0]:
@@ -110,25 +114,22 @@ class PolicyValueNetwork(torch.nn.Module):
         self.input_moments.copy_(torch.from_numpy(np.stack([total, mean, squares, low, high])))
         # The range keeps a feature that is rarely on from being blown up.
         scale = np.maximum(np.sqrt(squares / total), (high - low) / 8)
-        input_mean = self.input_mean.new_tensor(mean)
-        input_scale = self.input_scale.new_tensor(np.where(high - low > 1e-12, scale, 1.0))
-        if count[0]:
-            self.biases[0] += self.weights[0] @ ((input_mean - self.input_mean) / self.input_scale)
-            self.weights[0].mul_((input_scale / self.input_scale).clamp(max=_MOST_GROWTH))
-        self.input_mean.copy_(input_mean)
-        self.input_scale.copy_(input_scale)
-        if not self.bounded_value:
+        self.input_mean.copy_(torch.from_numpy(mean))
+        self.input_scale.copy_(torch.from_numpy(np.where(high - low > 1e-12, scale, 1.0)))
+
+    @torch.no_grad()
+    def set_value_units(self, mean: float, scale: float, *, keep_outputs: bool) -> None:
+        """Set the value that the head's 0 stands for, and the size of its 1.
+
+        With ``keep_outputs`` the head is changed to match, so that only the size of later steps is
+        affected (Pop-Art; van Hasselt et al., arXiv:1602.07714).
+        """
+        if keep_outputs:
             weights, biases = self.weights[-1], self.biases[-1]
-            if count[0]:
-                weights[-1] *= self.value_scale / value_scale
-                biases[-1] = (
-                    self.value_scale * biases[-1] + self.value_mean - value_mean
-                ) / value_scale
-            self.value_mean.fill_(value_mean)
-            self.value_scale.fill_(value_scale)
-
-
-_MOST_GROWTH = 1.0
+            weights[-1] *= self.value_scale / scale
+            biases[-1] = (self.value_scale * biases[-1] + self.value_mean - mean) / scale
+        self.value_mean.fill_(mean)
+        self.value_scale.fill_(scale)
 
 
 class FrozenModule:
@@ -147,6 +148,32 @@ class FrozenModule:
             )
             policy, values = checked_outputs(outputs, legal.shape)
             return as_distribution(policy).cpu().numpy(), values.double().cpu().numpy()
+
+
+def choose_network(given: Any, arena: "Arena", seed: int, device: torch.device) -> torch.nn.Module:
+    """Return the built-in network for ``arena``, or the user's once it has been seen to fit."""
+    form, shape = arena.form, arena.observation_shape
+    if given is None:
+        options = {"continuous": form.continuous, "bounded_value": arena.is_game}
+        hidden = arena.settings.hidden
+        return PolicyValueNetwork(math.prod(shape), form.size, hidden, **options, seed=seed)
+    if not isinstance(given, torch.nn.Module) or not list(given.parameters()):
+        raise InvalidValueError(f"network={given!r}: pass a torch.nn.Module with parameters.")
+    legal = np.ones((2, form.size), bool)
+    legal[1, 1:] = form.continuous
+    frozen = FrozenModule(copy.deepcopy(given).to(device), frozen_params(given))
+    policy, _ = frozen(np.zeros((2, *shape)), legal)
+    if (policy.ndim == 3) != form.continuous:
+        raise InvalidValueError(
+            f"The network's policy has shape {policy.shape}: it must be (n, n_actions) for "
+            "discrete actions, and (n, 2, action size) for continuous ones."
+        )
+    if not form.continuous and not np.allclose([policy[0].sum(), policy[1, 0]], 1, atol=1e-3):
+        raise InvalidValueError(
+            f"The network gave the probabilities {policy.tolist()} for the masks {legal.tolist()}. "
+            "Return logits.masked_fill(~legal, -math.inf).log_softmax(-1)."
+        )
+    return given
 
 
 def freezer(network: torch.nn.Module, device: Any = None) -> Callable[[Params], Frozen]:

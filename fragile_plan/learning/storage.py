@@ -18,14 +18,16 @@ class CentralActorStorage(Stateful):
     Reading a log clears it, so each log must have a single reader.
 
     Args:
-        network_params: The first parameters, which are version 0.
+        network_params: The first parameters.
+        version: Their version, in a run that is resumed.
+        training_steps: Likewise, the steps taken before.
     """
 
-    def __init__(self, network_params: Any) -> None:
+    def __init__(self, network_params: Any, *, version: int = 0, training_steps: int = 0) -> None:
         self._lock = threading.RLock()
         self._params = copy.deepcopy(network_params)
-        self._version = 0
-        self._training_steps = 0
+        self._version = check_int("version", version, minimum=0)
+        self._training_steps = check_int("training_steps", training_steps, minimum=0)
         self._episode_sums = [0.0] * len(_EPISODE_FIELDS)
         self._n_episodes = 0
         self._test_sum = 0.0
@@ -48,7 +50,7 @@ class CentralActorStorage(Stateful):
 
     def increment_total_training_steps(self, steps: int = 1) -> None:
         """Count steps of the learner."""
-        steps = check_int("steps", steps)
+        steps = check_int("steps", steps, minimum=0)
         with self._lock:
             self._training_steps += steps
 

@@ -214,7 +214,8 @@ class TestNetwork:
         rng, network = np.random.default_rng(0), PolicyValueNetwork(4, 3, seed=0, **options)
         observations, legal = rng.normal(5, 3, (9, 2, 2)), rng.random((9, 3)) < 0.5
         legal[:, 1] = True
-        network.rescale(observations, 7.0, 20.0)
+        network.standardise_inputs(observations)
+        network.set_value_units(7.0, 20.0, keep_outputs=False)
         network.weights[-1].data *= 50
         params = frozen_params(network)
         fast = freezer(network)(params)(observations, legal)

@@ -32,6 +32,20 @@ def make_curriculum(n_tasks: int, strategy: str = "uniform", **options: Any) -> 
     return kind(n_tasks, **options)
 
 
+def choose_curriculum(given: Any, task_names: list[Any], seed: int) -> Curriculum:
+    """Return the user's curriculum if it fits the tasks, or the one that ``given`` names."""
+    n_tasks = len(task_names)
+    if given is None or isinstance(given, str):
+        strategy = "uniform" if given is None else given
+        return make_curriculum(n_tasks, strategy, seed=seed, tasks=task_names)
+    if not isinstance(given, Curriculum) or given.n_tasks != n_tasks:
+        found = f"has {given.n_tasks} tasks" if isinstance(given, Curriculum) else f"is {given!r}"
+        raise InvalidValueError(
+            f"The curriculum {found}: pass a Curriculum of {n_tasks} tasks, or a strategy's name."
+        )
+    return given
+
+
 def curriculum_recipe(curriculum: Curriculum) -> dict[str, Any] | None:
     """Return the keywords from which ``make_curriculum`` builds its like, if it can."""
     for strategy, kind in STRATEGIES.items():

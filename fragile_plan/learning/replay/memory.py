@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from fragile_plan.checks import check_int, check_seed
+from fragile_plan.checks import check_choice, check_int, check_seed
 from fragile_plan.errors import InvalidValueError
+from fragile_plan.learning.arrays import check_array
 from fragile_plan.learning.replay.records import Batch, Experience, named_fields
 from fragile_plan.learning.stateful import Commit, Stateful, assign, restored_generator
 
@@ -53,9 +54,23 @@ class RecordRing(Stateful):
 
     def records(self) -> Batch:
         """Return a copy of every record, oldest first."""
+        return self._take(self._rows_by_age())
+
+    def column(self, name: str) -> np.ndarray:
+        """Return a copy of one field of every record, oldest first."""
+        rows = self._rows_by_age()
+        return self._columns[check_choice("name", name, self._columns)][rows]
+
+    def rewrite(self, name: str, values: Any) -> None:
+        """Replace one field of every record, oldest first."""
+        held = self.column(name)
+        values = check_array(name, values, held.shape, dtype=held.dtype)
+        self._columns[name][self._rows_by_age()] = values
+
+    def _rows_by_age(self) -> np.ndarray:
         if not self._pushed:
             raise InvalidValueError("The memory is empty: push a record first.")
-        return self._take(np.arange(self._pushed - len(self), self._pushed) % self.capacity)
+        return np.arange(self._pushed - len(self), self._pushed) % self.capacity
 
     def _column_for(self, name: str, array: np.ndarray) -> np.ndarray:
         held = self._columns.get(name)

@@ -74,9 +74,7 @@ class PrioritizedReplayMemory(RecordRing):
 
     def probabilities(self) -> np.ndarray:
         """Return each record's chance of being drawn, oldest first."""
-        masses = self._tree.masses[
-            np.arange(self._pushed - len(self), self._pushed) % self.capacity
-        ]
+        masses = self._tree.masses[self._rows_by_age()]
         return masses / masses.sum()
 
     def _on_push(self, rows: np.ndarray) -> None:

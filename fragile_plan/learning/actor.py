@@ -1,0 +1,133 @@
+"""Playing one-player tasks with a guided swarm at every state."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from fragile_plan.checks import check_float
+from fragile_plan.learning.frozen import Frozen
+from fragile_plan.learning.guidance import Guide
+from fragile_plan.learning.harvest import Block, Consequences, Episode, Harvest, Tally
+from fragile_plan.learning.novelty import Novelty
+from fragile_plan.learning.planner import Planner
+from fragile_plan.learning.returns import reward_to_go
+from fragile_plan.learning.settings import TrainingSettings
+from fragile_plan.learning.stateful import Commit, Stateful, assign, restored_generator
+from fragile_plan.learning.tasks import Episodes, Tasks
+
+# Training draws its seeds above these, so that tests never meet an episode that was trained on.
+_TEST_SEEDS = 2**20
+
+
+class TaskActor(Stateful):
+    """Plays ``n_envs`` episodes side by side, ``chunk_length`` decisions a round."""
+
+    def __init__(self, tasks: Tasks, settings: TrainingSettings, seed: int) -> None:
+        self._tasks, self.settings = tasks, settings
+        self._rng = np.random.default_rng(seed)
+        self._episodes, self._tally = Episodes(tasks, settings.n_envs), Tally(settings.n_envs)
+        self._planners: dict[int, Planner] = {}
+        self._value_error = 0.0
+        self._guide: Guide | None = None
+        self._novelty = Novelty(math.prod(tasks.observation_shape))
+
+    def play(self, network: Frozen, version: int, next_task: Callable[[], int]) -> Harvest:
+        """Play one round. ``next_task`` is asked whenever an episode begins."""
+        settings, episodes, rng = self.settings, self._episodes, self._rng
+        guide = Guide(network, self._tasks.form)
+        in_search = self._guide = self._guide or Guide(network, guide.form)
+        block = Block(settings.chunk_length, settings.n_envs)
+        for row in range(settings.chunk_length):
+            for slot in np.flatnonzero(episodes.task_of < 0).tolist():
+                episodes.start(slot, next_task(), int(rng.integers(_TEST_SEEDS, 2**31)))
+            for task, slots, roots in episodes.groups():
+                if task not in self._planners:
+                    env = self._tasks.envs[task]
+                    self._planners[task] = Planner(env, in_search, settings, self._tasks.dt)
+                prior, values = guide(roots)
+                in_search.network = (
+                    self._novelty.guiding(network)
+                    if self._novelty.needed
+                    else self._doubted(network)
+                )
+                votes = self._planners[task].plan(roots, prior, rng)
+                block.write(row, slots, observation=roots.observs, legal=guide.form.legal(roots))
+                block.write(row, slots, prior=prior, values=values, task=task, seat=0)
+                actions = guide.form.play(votes.target, settings.temperature, rng)
+                reached, terminated, truncated = episodes.play(task, slots, roots, actions)
+                block.write(row, slots, terminated=terminated, truncated=truncated)
+                block.write(row, slots, rewards=reached.rewards, next_values=guide(reached)[1])
+                block.write(row, slots, reached=reached.observs, **votes._asdict())
+                block.write(row, slots, then_legal=guide.form.legal(reached))
+                self._novelty.hear(reached.observs, reached.rewards, terminated)
+        return self._harvest(block, version)
+
+    def _doubted(self, network: Frozen) -> Frozen:
+        """Return ``network`` with noise on its values, in proportion to their recent errors.
+
+        Selection blows any difference up to full scale. With this, the swarm is decided only where
+        the values are, and play stays varied enough to correct them elsewhere.
+        """
+        deviation = self.settings.value_noise * self._value_error
+
+        def guide(observations: np.ndarray, legal: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            policy, values = network(observations, legal)
+            return policy, values + deviation * self._rng.standard_normal(len(values))
+
+        return guide
+
+    def _harvest(self, block: Block, version: int) -> Harvest:
+        settings = self.settings
+        steps = block.part("rewards", "next_values", "terminated", "truncated")
+        returns = reward_to_go(**steps, gamma=settings.gamma, lam=settings.lam)
+        whole = reward_to_go(**steps, gamma=settings.gamma, lam=1.0)
+        measures = block.measures(self._tasks.form, whole, returns)
+        self._value_error = float(np.abs(returns - block["values"]).mean())
+        everywhere = np.ones(returns.shape, bool)
+        finished: list[Episode] = []
+        for row, ended in enumerate(block["terminated"] | block["truncated"]):
+            self._tally.add(block["rewards"][row], measures[row], everywhere[row])
+            for slot in np.flatnonzero(ended).tolist():
+                finished.append(self._tally.finish(slot, int(block["task"][row, slot])))
+        chunk = block.part("terminated", "truncated", "rewards", "values", "sims", "n_leaves")
+        names = ("rewards", "reached", "then_legal", "terminated", "truncated")
+        consequences = Consequences(*(block[name][everywhere] for name in names))
+        return Harvest(block.records(everywhere, returns, version), chunk, finished, consequences)
+
+    def test(self, network: Frozen, n_episodes: int) -> np.ndarray:
+        """Return the network's own returns, (n_tasks, n_episodes), always on the same seeds."""
+        n_tasks, guide = len(self._tasks.envs), Guide(network, self._tasks.form)
+        returns = np.zeros((n_tasks, n_episodes))
+        for task in range(n_tasks):
+            episodes = Episodes(self._tasks, n_episodes)
+            for slot in range(n_episodes):
+                episodes.start(slot, task, slot % _TEST_SEEDS)
+            while group := next(episodes.groups(), None):
+                _, slots, states = group
+                actions = guide.form.mode(guide(states)[0])
+                returns[task, slots] += episodes.play(task, slots, states, actions).reached.rewards
+        return returns
+
+    def _settings(self) -> dict[str, Any]:
+        return {}
+
+    def _export(self) -> dict[str, Any]:
+        return {
+            "rng": self._rng.bit_generator.state,
+            "episodes": self._episodes.state_dict(),
+            "value_error": self._value_error,
+            "tally": self._tally.state_dict(),
+            "novelty": self._novelty.state_dict(),
+        }
+
+    def _stage(self, state: Mapping[str, Any]) -> Commit:
+        return assign(
+            self,
+            self._episodes.stage_state_dict(state["episodes"]),
+            self._tally.stage_state_dict(state["tally"]),
+            self._novelty.stage_state_dict(state["novelty"]),
+            _value_error=check_float("value_error", state["value_error"], 0),
+            _rng=restored_generator(state["rng"]),
+        )

@@ -1,0 +1,52 @@
+"""Training checkpoints: how to build the run again, and its state at one moment."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from fragile_plan.archive import OptionalPickle, PathLike, Unloaded, read_archive, write_archive
+from fragile_plan.errors import FileFormatError
+from fragile_plan.learning.arenas import from_source
+from fragile_plan.learning.curricula.factory import make_curriculum
+
+KIND = "training checkpoint"
+_VERSION = 1
+# The parts that may be the user's own objects, and so may need pickle.
+_PARTS = ("env_or_tasks", "curriculum", "network")
+
+
+def write_checkpoint(path: PathLike, parts: Mapping[str, Any], state: dict[str, Any]) -> None:
+    """Save the state, and each of ``_PARTS`` as a recipe or an object."""
+    content = {name: OptionalPickle(parts[name]) for name in _PARTS}
+    write_archive(path, KIND, _VERSION, content | {"state": state})
+
+
+def read_state(path: PathLike, allow_pickle: bool = False) -> dict[str, Any]:
+    """Return the content of a checkpoint, whose ``state`` is for ``load_state_dict``."""
+    _, content = read_archive(path, KIND, newest_version=_VERSION, allow_pickle=allow_pickle)
+    if not isinstance(content, dict) or {*_PARTS, "state"} - content.keys():
+        raise FileFormatError(f"{path} does not hold a whole {KIND}.")
+    return content
+
+
+def read_checkpoint(
+    path: PathLike, given: Mapping[str, Any], allow_pickle: bool
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the constructor's arguments and the state. A part that is ``given`` is not read."""
+    content = read_state(path, allow_pickle)
+    parts = {name: content[name] for name in _PARTS if given[name] is None}
+    for name, part in parts.items():
+        if isinstance(part, Unloaded):
+            raise FileFormatError(
+                f"{path} needs {part.what}: {part.reason}. Pass {name}= to load(), or "
+                "allow_pickle=True if you trust the file."
+            )
+    try:
+        if "env_or_tasks" in parts:
+            parts["env_or_tasks"] = from_source(parts["env_or_tasks"])
+        if isinstance(parts.get("curriculum"), dict):
+            parts["curriculum"] = make_curriculum(**parts["curriculum"])
+        options = dict(content["state"]["settings"])
+        del options["env_names"]
+    except (LookupError, TypeError) as error:
+        raise FileFormatError(f"{path} does not hold a whole {KIND}: {error!r}") from error
+    return options | dict(given) | parts, content["state"]

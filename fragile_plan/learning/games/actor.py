@@ -1,0 +1,153 @@
+"""Playing a game against oneself and against the league."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from fragile_plan.errors import InvalidValueError
+from fragile_plan.learning.arrays import draw, softmax
+from fragile_plan.learning.frozen import Frozen, Params
+from fragile_plan.learning.games.base import Game
+from fragile_plan.learning.games.versus import Versus, averaged_values, greedy
+from fragile_plan.learning.guidance import Guide
+from fragile_plan.learning.harvest import Block, Harvest, Opponents, Tally
+from fragile_plan.learning.league import SELF_PLAY, route
+from fragile_plan.learning.planner import Planner, Votes
+from fragile_plan.learning.policies import Categorical
+from fragile_plan.learning.returns import reward_to_go
+from fragile_plan.learning.settings import TrainingSettings
+from fragile_plan.learning.stateful import Commit, Stateful, assign, restored_generator
+
+
+class GameActor(Stateful):
+    """Plays one whole game in each of ``n_envs`` slots a round, so value targets are real results.
+
+    In self-play a swarm moves for both seats. A league opponent makes its likeliest move, or draws
+    from its policy if replies are averaged.
+    """
+
+    def __init__(
+        self, game: Game, freeze: Callable[[Params], Frozen], settings: TrainingSettings, seed: int
+    ) -> None:
+        self.game, self._freeze, self.settings = game, freeze, settings
+        self.form = Categorical(spaces.Discrete(game.n_actions))
+        self._averages = settings.replies == "average" or game.simultaneous
+        if game.simultaneous and settings.replies == "greedy":
+            raise InvalidValueError(
+                f'replies="greedy", but in {game.name} the seats move at once: use "average".'
+            )
+        self._rng = np.random.default_rng(seed)
+        self._n_rounds = 0
+        self._search: tuple[Versus, Guide, Planner] | None = None
+
+    def plan(
+        self, network: Frozen, states: np.ndarray, prior: np.ndarray, rng: np.random.Generator
+    ) -> Votes:
+        """Search each position, with ``network`` as both guide and opponent."""
+        settings, n = self.settings, len(states)
+        if self._averages:
+            values, sims = averaged_values(self.game, states, network, network, settings.gamma)
+            target = softmax(values / settings.reply_temperature).astype(np.float32)
+            return Votes(target, np.zeros(n, np.int64), (sims + np.arange(n)) // n)
+        if self._search is None:
+            versus, guide = Versus(self.game, greedy(network)), Guide(network, self.form)
+            self._search = versus, guide, Planner(versus, guide, settings, 1)
+        versus, guide, planner = self._search
+        versus.opponent, guide.network = greedy(network), network
+        return planner.plan(versus.walkers_at(states), prior, rng)
+
+    def choose(self, network: Frozen, states: np.ndarray, seed: int) -> np.ndarray:
+        """Return the move to make in each position, in earnest. Training is not affected."""
+        rng, legal = np.random.default_rng(seed), self.game.legal(states)
+        if not legal.any(axis=1).all():
+            raise InvalidValueError(f"Game {legal.any(axis=1).argmin()} is over: leave it out.")
+        votes = self.plan(network, states, network(self.game.observe(states), legal)[0], rng)
+        return self.form.play(votes.target, float(self._averages), rng)
+
+    def play(self, network: Frozen, version: int, opponents: Opponents) -> Harvest:
+        """Play one round."""
+        game, settings, rng = self.game, self.settings, self._rng
+        n_games = settings.n_envs
+        rivals = {name: self._freeze(params) for name, params in opponents.params.items()}
+        self_play = opponents.names == SELF_PLAY
+        our_seats = np.where(self_play, 0, (np.arange(n_games) + self._n_rounds) % 2)
+        self._n_rounds += 1
+        states, slots, rows = self._openings(), np.arange(n_games), []
+        while len(slots):
+            seats, seen, legal = game.seats(states), game.observe(states), game.legal(states)
+            prior, values = network(seen, legal)
+            taught = self_play[slots] | (seats == our_seats[slots])
+            votes = Votes(prior.copy(), *np.zeros((2, len(slots)), np.int64))
+            actions = np.zeros(len(slots), np.int64)
+            if taught.any():
+                found = self.plan(network, states[taught], prior[taught], rng)
+                for whole, part in zip(votes, found, strict=True):
+                    whole[taught] = part
+                temperature = 1.0 if self._averages else settings.temperature
+                actions[taught] = self.form.play(found.target, temperature, rng)
+            if not taught.all():
+                theirs = ~taught
+                policy, _ = route(
+                    rivals, opponents.names[slots[theirs]], seen[theirs], legal[theirs]
+                )
+                actions[theirs] = draw(policy, rng) if self._averages else policy.argmax(axis=1)
+            states, rewards, over = game.play(states, actions)
+            row = {"observation": seen, "legal": legal, "prior": prior, "values": values}
+            row |= {"seat": seats, "rewards": rewards, "terminated": over, "taught": taught}
+            if (joint_actions := game.joint_actions(states)) is not None:
+                row["joint_actions"] = joint_actions
+            rows.append((slots, row | votes._asdict()))
+            states, slots = states[~over], slots[~over]
+        block = Block(len(rows), n_games)
+        for time, (slots, row) in enumerate(rows):
+            block.write(time, slots, **row, played=True, task=0)
+        return self._harvest(block, version, our_seats)
+
+    def _openings(self) -> np.ndarray:
+        """Return games after some random moves, so that the network meets more than its habits."""
+        game, states = self.game, self.game.start(self.settings.n_envs)
+        lengths = self._rng.integers(self.settings.opening_moves + 1, size=len(states))
+        for move in range(0 if game.simultaneous else lengths.max()):
+            rows = np.flatnonzero(lengths > move)
+            moved, _, over = game.play(states[rows], draw(game.legal(states[rows]), self._rng))
+            states[rows[~over]] = moved[~over]
+        return states
+
+    def _harvest(self, block: Block, version: int, our_seats: np.ndarray) -> Harvest:
+        # Returns are summed from seat 0's side, then turned to the side of whoever moved.
+        signs, taught = 1 - 2 * block["seat"], block["taught"]
+        rewards, ended = signs * block["rewards"], block["terminated"] | ~block["played"]
+        steps = (rewards, np.roll(signs * block["values"], -1, axis=0), ended, np.zeros_like(ended))
+        returns = signs * reward_to_go(*steps, self.settings.gamma, self.settings.lam)
+        whole = signs * reward_to_go(*steps, self.settings.gamma)
+        tally, measures = Tally(len(our_seats)), block.measures(self.form, whole, returns)
+        for row in range(len(rewards)):
+            tally.add((1 - 2 * our_seats) * rewards[row], measures[row], taught[row])
+        chunk = block.part("terminated", "played", "sims", "n_leaves", "joint_actions")
+        chunk["values"], chunk["rewards"] = signs * block["values"], rewards
+        chunk["seat_rewards"] = np.stack([rewards, -rewards], axis=-1)
+        games = [tally.finish(slot, 0) for slot in range(len(our_seats))]
+        return Harvest(block.records(taught, returns, version), chunk, games)
+
+    def test(self, network: Frozen, n_episodes: int) -> np.ndarray:
+        """Return the network's own results, (1, n_episodes), against a fixed random player."""
+        game, rng = self.game, np.random.default_rng(0)
+        states, slots, results = game.start(n_episodes), np.arange(n_episodes), np.zeros(n_episodes)
+        while len(slots):
+            legal, ours = game.legal(states), game.seats(states) == slots % 2
+            moves = np.where(ours, greedy(network)(game.observe(states), legal), draw(legal, rng))
+            states, rewards, over = game.play(states, moves)
+            results[slots] += np.where(ours, rewards, -rewards)
+            states, slots = states[~over], slots[~over]
+        return results[None]
+
+    def _settings(self) -> dict[str, Any]:
+        return {}
+
+    def _export(self) -> dict[str, Any]:
+        return {"rng": self._rng.bit_generator.state, "n_rounds": self._n_rounds}
+
+    def _stage(self, state: Mapping[str, Any]) -> Commit:
+        return assign(self, _rng=restored_generator(state["rng"]), _n_rounds=int(state["n_rounds"]))

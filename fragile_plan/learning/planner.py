@@ -1,0 +1,72 @@
+"""Guided swarms at many roots in one batch, so that one forward pass serves them all."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fragile_plan.envs.base import Environment
+from fragile_plan.learning.guidance import Guide, NetworkCritic, NetworkModel
+from fragile_plan.learning.settings import TrainingSettings
+from fragile_plan.scout import Scout
+from fragile_plan.states import StatesEnv
+
+
+class Votes(NamedTuple):
+    """The outcome of a search at each of n roots.
+
+    Attributes:
+        target: The policy of the surviving walkers' first actions.
+        n_leaves: (n,) distinct final walkers.
+        sims: (n,) simulator steps, shared out evenly.
+    """
+
+    target: np.ndarray
+    n_leaves: np.ndarray
+    sims: np.ndarray
+
+
+class Planner:
+    """Runs a fresh swarm at each root, with ``guide`` as its model and critic."""
+
+    def __init__(self, env: Environment, guide: Guide, settings: TrainingSettings, dt: int) -> None:
+        self._env, self._guide, self._epochs = env, guide, settings.step_epochs
+        # The published method keeps the walkers a sample, whose shares mean something. The
+        # mechanisms that hunt for one best path would bend them.
+        self._swarm = Scout(
+            env,
+            NetworkModel(guide, settings.exploration),
+            critic=NetworkCritic(guide, settings.gamma ** (1 / dt)),
+            preset="classic",
+            share_moves=True,
+            scale_observs=settings.distance_scale > 0,
+            n_walkers=settings.n_walkers,
+            reward_scale=settings.reward_scale,
+            distance_scale=settings.distance_scale,
+            clone_interval=settings.clone_interval,
+            dt=dt,
+            seed=0,
+            show_pbar=False,
+        )
+
+    def plan(self, roots: StatesEnv, policy: np.ndarray, rng: np.random.Generator) -> Votes:
+        """Search from ``roots``, where the network's policy is ``policy``."""
+        swarm, guide, n_roots = self._swarm, self._guide, roots.n
+        stream, seeds = int(rng.integers(2**62)), rng.integers(2**31, size=n_roots)
+        # A swarm that knew the episode's own random future would teach moves that need luck.
+        roots = self._env.reseed(roots, seeds).copy()
+        roots[guide.field] = policy
+        swarm.start_from(roots, stream=stream)
+        spent = swarm.n_samples
+        for _ in range(self._epochs):
+            swarm.run_step()
+        walkers = swarm.walkers
+        alive = ~walkers.env_states.oobs.reshape(n_roots, -1)
+        voters = alive | ~alive.any(axis=1, keepdims=True)
+        first_actions = walkers.states.init_actions
+        first_actions = first_actions.reshape(*voters.shape, *first_actions.shape[1:])
+        nodes = np.sort(walkers.states.id_walkers.reshape(n_roots, -1), axis=1)
+        return Votes(
+            guide.form.target(first_actions, voters),
+            1 + np.count_nonzero(np.diff(nodes, axis=1), axis=1),
+            (swarm.n_samples - spent + np.arange(n_roots)) // n_roots,
+        )

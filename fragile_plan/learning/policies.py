@@ -1,0 +1,153 @@
+"""The two forms of policy: what a swarm's votes mean, and how actions are drawn from them.
+
+A policy is (n, n_actions) probabilities, or (n, 2, action size) means and standard deviations.
+"""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from fragile_plan.errors import InvalidValueError
+from fragile_plan.kernels.jit import kernel
+from fragile_plan.kernels.random import uniform
+from fragile_plan.learning.arrays import draw, entropy, log, normalized, softmax
+from fragile_plan.learning.frozen import LOG_STD_LIMITS
+from fragile_plan.states import StatesEnv
+
+
+class Categorical:
+    """Policies over a ``Discrete`` space."""
+
+    continuous = False
+
+    def __init__(self, space: spaces.Discrete) -> None:
+        self.size, self._start = int(space.n), int(space.start)
+        self.action_field = {"dtype": np.int64}
+
+    def legal(self, env_states: StatesEnv) -> np.ndarray:
+        """Return the legal actions, (n, n_actions)."""
+        if "action_masks" not in env_states:
+            return np.ones((env_states.n, self.size), bool)
+        return env_states.per_walker("action_masks").astype(bool, copy=False)
+
+    def explore(self, policy: np.ndarray, legal: np.ndarray, share: float, key: int) -> np.ndarray:
+        """Draw from the policy, or with chance ``share`` uniformly among the legal actions."""
+        return _draw_mixed(policy, legal, share, key, self._start)
+
+    def target(self, first_actions: np.ndarray, voters: np.ndarray) -> np.ndarray:
+        """Return the distribution of each root's ``first_actions`` among its ``voters``."""
+        cells = first_actions - self._start + self.size * np.arange(len(voters))[:, None]
+        votes = np.bincount(cells[voters], minlength=len(voters) * self.size)
+        return normalized(votes.reshape(-1, self.size)).astype(np.float32)
+
+    def sharpened(self, policy: np.ndarray, temperature: float) -> np.ndarray:
+        """Return N(policy ** (1 / temperature)). At 0, the likeliest actions share it all."""
+        if temperature == 0:
+            return normalized(policy == policy.max(axis=1, keepdims=True))
+        return softmax(log(policy.astype(np.float64)) / temperature)
+
+    def play(self, policy: np.ndarray, temperature: float, rng: np.random.Generator) -> np.ndarray:
+        """Draw the actions to play."""
+        return draw(self.sharpened(policy, temperature), rng) + self._start
+
+    def mode(self, policy: np.ndarray) -> np.ndarray:
+        """Return the likeliest actions; of equals, the first."""
+        return policy.argmax(axis=1) + self._start
+
+    def entropy(self, policy: np.ndarray) -> np.ndarray:
+        """Return each policy's entropy."""
+        return entropy(policy)
+
+    def relative_entropy(self, policy: np.ndarray, legal: np.ndarray) -> np.ndarray:
+        """Return the entropy over the most that it could be; 0 where there is no choice."""
+        return entropy(policy) / np.log(np.maximum(legal.sum(axis=1), 2))
+
+
+class Gaussian:
+    """Policies over a ``Box``, whose bounded axes are scaled to [-1, 1]."""
+
+    continuous = True
+
+    def __init__(self, space: spaces.Box) -> None:
+        self._space, self.size = space, space.low.size
+        self.action_field = {"dtype": space.dtype, "size": space.shape}
+        low, high = (limit.ravel().astype(np.float64) for limit in (space.low, space.high))
+        bounded = np.isfinite(low) & np.isfinite(high) & (low < high)
+        low, high = np.where(bounded, low, -1.0), np.where(bounded, high, 1.0)
+        self._centre, self._radius = (high + low) / 2, (high - low) / 2
+
+    def legal(self, env_states: StatesEnv) -> np.ndarray:
+        """Return a mask that rules nothing out, (n, action size)."""
+        return np.ones((env_states.n, self.size), bool)
+
+    def explore(self, policy: np.ndarray, legal: np.ndarray, share: float, key: int) -> np.ndarray:
+        """Draw from the policy, or with chance ``share`` uniformly in the box."""
+        rng = np.random.default_rng(key)
+        drawn = policy[:, 0] + policy[:, 1] * rng.standard_normal(legal.shape)
+        free = rng.random((len(policy), 1)) < share
+        return self._unscaled(np.where(free, rng.uniform(-1, 1, legal.shape), drawn))
+
+    def target(self, first_actions: np.ndarray, voters: np.ndarray) -> np.ndarray:
+        """Return the mean and deviation of each root's ``first_actions`` among its ``voters``."""
+        scaled = (first_actions.reshape(*voters.shape, -1) - self._centre) / self._radius
+        moments = [moment(scaled, axis=1, where=voters[..., None]) for moment in (np.mean, np.std)]
+        return np.stack(moments, axis=1).astype(np.float32)
+
+    def play(self, policy: np.ndarray, temperature: float, rng: np.random.Generator) -> np.ndarray:
+        """Draw the actions to play. The temperature multiplies the variance."""
+        noise = rng.standard_normal(policy[:, 0].shape)
+        return self._unscaled(policy[:, 0] + temperature**0.5 * policy[:, 1] * noise)
+
+    def mode(self, policy: np.ndarray) -> np.ndarray:
+        """Return the means, as actions."""
+        return self._unscaled(policy[:, 0])
+
+    def entropy(self, policy: np.ndarray) -> np.ndarray:
+        """Return each policy's differential entropy."""
+        return (self._log_stds(policy) + np.log(2 * np.pi * np.e) / 2).sum(axis=1)
+
+    def relative_entropy(self, policy: np.ndarray, legal: np.ndarray) -> np.ndarray:
+        """Return where the entropy lies between the least, 0, and the most, 1."""
+        low, high = LOG_STD_LIMITS
+        return (self._log_stds(policy).mean(axis=1) - low) / (high - low)
+
+    def _log_stds(self, policy: np.ndarray) -> np.ndarray:
+        return log(policy[:, 1]).clip(*LOG_STD_LIMITS)
+
+    def _unscaled(self, scaled: np.ndarray) -> np.ndarray:
+        space = self._space
+        actions = (self._centre + self._radius * scaled).reshape(-1, *space.shape)
+        return actions.astype(space.dtype).clip(space.low, space.high)
+
+
+PolicyForm = Categorical | Gaussian
+
+
+def policy_form(space: Any, owner: str) -> PolicyForm:
+    """Return the form of policy that suits the action space of the environment ``owner``."""
+    if isinstance(space, spaces.Discrete):
+        return Categorical(space)
+    if isinstance(space, spaces.Box) and space.low.dtype.kind == "f":
+        return Gaussian(space)
+    raise InvalidValueError(
+        f"{owner} has action_space={space!r}. A network learns a Discrete space or a Box of "
+        "floats: convert it with a gymnasium.ActionWrapper."
+    )
+
+
+@kernel
+def _draw_mixed(
+    policy: np.ndarray, legal: np.ndarray, share: float, key: int, start: int
+) -> np.ndarray:
+    actions = np.zeros(len(policy), np.int64)
+    for i in range(len(policy)):
+        n_legal = 0
+        for a in range(policy.shape[1]):
+            n_legal += legal[i, a]
+        remaining = uniform(key, i)
+        for a in range(policy.shape[1]):
+            if legal[i, a] and remaining >= 0:
+                actions[i] = a
+                remaining -= (1 - share) * policy[i, a] + share / n_legal
+    return actions + start

@@ -1,0 +1,88 @@
+"""Keeping the value targets of one-player tasks up to date, and in sensible units."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from fragile_plan.checks import check_int
+from fragile_plan.learning.arrays import check_array
+from fragile_plan.learning.frozen import Frozen
+from fragile_plan.learning.harvest import Consequences
+from fragile_plan.learning.replay.memory import RecordRing, ReplayMemory
+from fragile_plan.learning.returns import reward_to_go
+from fragile_plan.learning.settings import TrainingSettings
+from fragile_plan.learning.stateful import Commit, Stateful, assign
+
+# Targets are recomputed whenever this share of the replay is new, so the cost of that for each
+# decision does not depend on the capacity.
+_NEW_SHARE = 1 / 16
+_ROWS_AT_ONCE = 2048
+
+
+class ValueTargets(Stateful):
+    """Recomputes the replay's returns from the episodes played, with the newest values.
+
+    A return that was cut off leans on the network of its time. Left so, states that were visited
+    at different times would seem to differ in value, and swarms would chase that difference.
+
+    Attributes:
+        mean, spread: Of the targets, as last computed.
+    """
+
+    def __init__(self, replay: RecordRing, settings: TrainingSettings) -> None:
+        self._replay, self.settings = replay, settings
+        # Row for row beside the replay.
+        self._consequences = ReplayMemory(replay.capacity, seed=0)
+        self._n_new = 0
+        self.mean, self.spread = 0.0, 1.0
+
+    def add(self, consequences: Consequences) -> None:
+        """Take what followed the decisions that were just pushed: rows of ``n_envs`` each."""
+        if not len(self._consequences):
+            # The one value that, were it every state's, the returns would confirm.
+            going_on = self.settings.gamma * (1 - consequences.terminated.mean())
+            self.mean = float(consequences.reward.mean() / max(1 - going_on, 1e-3))
+        self._consequences.extend(consequences)
+        self._n_new += len(consequences.reward)
+
+    def refresh(self, network: Frozen) -> None:
+        """Rewrite the replay's value targets, if enough of it is new."""
+        size, width = len(self._replay), self.settings.n_envs
+        if self._n_new < _NEW_SHARE * size:
+            return
+        self._n_new = 0
+        seen, after = self._replay.column("observation"), self._consequences.records()
+        parts = (after[start : start + _ROWS_AT_ONCE] for start in range(0, size, _ROWS_AT_ONCE))
+        values = np.concatenate([network(part.observation, part.legal)[1] for part in parts])
+        # The next row may be another actor's, and then does not continue this one.
+        cut = after.truncated
+        differs = after.observation[:-width] != seen[width:]
+        cut[:-width] |= differs.any(axis=tuple(range(1, differs.ndim)))
+        steps = (after.reward, values, after.terminated, cut)
+        grids = (np.pad(array, (-size % width, 0)).reshape(-1, width) for array in steps)
+        returns = reward_to_go(*grids, self.settings.gamma, self.settings.lam).ravel()[-size:]  # type: ignore[call-arg, arg-type]
+        self._replay.rewrite("value_target", returns)
+        self.mean = float(returns.mean())
+        spread = max(float(returns.std()), 0.01 * abs(self.mean))
+        self.spread = spread if spread > 1e-9 else self.spread
+
+    def _settings(self) -> dict[str, Any]:
+        return {}
+
+    def _export(self) -> dict[str, Any]:
+        return {
+            "consequences": self._consequences.state_dict(),
+            "n_new": self._n_new,
+            "units": [self.mean, self.spread],
+        }
+
+    def _stage(self, state: Mapping[str, Any]) -> Commit:
+        mean, spread = check_array("units", state["units"], (2,)).tolist()
+        return assign(
+            self,
+            self._consequences.stage_state_dict(state["consequences"]),
+            _n_new=check_int("n_new", state["n_new"], minimum=0),
+            mean=mean,
+            spread=spread,
+        )

@@ -1,0 +1,129 @@
+"""The environments that one network learns, and episodes of them played side by side."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fragile_plan.checkpoint import pack_env_states, unpack_env_states
+from fragile_plan.envs.base import Environment
+from fragile_plan.errors import InvalidValueError
+from fragile_plan.learning.arrays import check_array
+from fragile_plan.learning.policies import policy_form
+from fragile_plan.learning.settings import TrainingSettings
+from fragile_plan.learning.stateful import Commit, Stateful, assign
+from fragile_plan.states import StatesEnv, StatesModel
+
+# Where nothing else limits an episode, a policy that goes in circles must not play for ever.
+_MOST_DECISIONS = 1000
+
+
+class Tasks:
+    """Environments with the same observations and actions.
+
+    Attributes:
+        form: The form of their policies.
+        dt: Simulator steps between decisions.
+        limits: (n_tasks,) the steps after which an episode is cut off.
+    """
+
+    def __init__(self, envs: Sequence[Environment], settings: TrainingSettings) -> None:
+        self.envs, first = list(envs), envs[0]
+        self.form = policy_form(first.action_space, first.name)
+        self.dt = settings.dt or first.default_dt
+        shapes = [env.reset(1, seed=0).observs.shape[1:] for env in envs]
+        self.observation_shape = shapes[0]
+        for env, shape in zip(envs, shapes, strict=True):
+            if shape != shapes[0] or env.action_space != first.action_space:
+                raise InvalidValueError(
+                    f"{env.name} has observations {shape} and actions {env.action_space}, but "
+                    f"{first.name} has {shapes[0]} and {first.action_space}. One network needs "
+                    "the same in every task."
+                )
+        given = settings.max_episode_steps
+        self.limits = np.array(
+            [
+                min(filter(None, (_time_limit(env), given)), default=_MOST_DECISIONS * self.dt)
+                for env in envs
+            ]
+        )
+
+    def encode(self, observation: Any) -> np.ndarray:
+        """Return an observation of the user's own environment as the walkers have it."""
+        convert = getattr(self.envs[0].unwrapped, "convert_observation", None)
+        return observation if convert is None else convert(observation)
+
+
+def _time_limit(env: Environment) -> int | None:
+    return getattr(env.unwrapped, "max_episode_steps", None)
+
+
+class Outcome(NamedTuple):
+    """What one move of some episodes led to."""
+
+    reached: StatesEnv
+    terminated: np.ndarray
+    truncated: np.ndarray
+
+
+class Episodes(Stateful):
+    """A fixed number of slots, each of which is idle or holds an episode of any task."""
+
+    def __init__(self, tasks: Tasks, n_slots: int) -> None:
+        self._tasks = tasks
+        self.task_of = np.full(n_slots, -1)
+        self._steps = np.zeros(n_slots, np.int64)
+        # Tasks may differ in the layout of their states, so each has a row for every slot.
+        self._states: dict[int, StatesEnv] = {}
+
+    def start(self, slot: int, task: int, seed: int) -> None:
+        """Begin an episode."""
+        env = self._tasks.envs[task]
+        first = env.checked(env.reset(1, seed=seed), 1)
+        if task not in self._states:
+            self._states[task] = first.take(np.zeros(len(self.task_of)))
+        self._states[task].put([slot], first)
+        self.task_of[slot], self._steps[slot] = task, 0
+
+    def groups(self) -> Iterator[tuple[int, np.ndarray, StatesEnv]]:
+        """Yield each task under way, with its slots and a copy of their states."""
+        for task in sorted(set(self.task_of.tolist()) - {-1}):
+            slots = np.flatnonzero(self.task_of == task)
+            yield task, slots, self._states[task].take(slots)
+
+    def play(self, task: int, slots: np.ndarray, states: StatesEnv, actions: Any) -> Outcome:
+        """Make a move in a group, using up its ``states``. The slots whose episodes end become idle."""
+        env, dt = self._tasks.envs[task].unwrapped, self._tasks.dt
+        if type(env).act is Environment.act:
+            reached, taken = states, np.full(len(slots), dt)
+            env.advance(StatesModel._of(states.n, {"actions": actions, "dt": taken}), states, taken)
+        else:  # Its real episode differs from its look-ahead, as when an Atari life is lost.
+            moves = [env.act(states[row], action, dt) for row, action in enumerate(actions)]
+            reached, taken = (
+                StatesEnv.merge_states(m[0] for m in moves),
+                np.array([m[1] for m in moves]),
+            )
+        self._states[task].put(slots, reached)
+        self._steps[slots] += taken
+        truncated = (self._steps[slots] >= self._tasks.limits[task]) & ~reached.oobs
+        terminated = reached.oobs | (reached.terminals & ~truncated)
+        self.task_of[slots[terminated | truncated]] = -1
+        return Outcome(reached, terminated, truncated)
+
+    def _settings(self) -> dict[str, Any]:
+        return {"n_slots": len(self.task_of)}
+
+    def _export(self) -> dict[str, Any]:
+        envs = self._tasks.envs
+        states = {task: pack_env_states(envs[task], states) for task, _, states in self.groups()}
+        return {"tasks": self.task_of.copy(), "steps": self._steps.copy(), "states": states}
+
+    def _stage(self, state: Mapping[str, Any]) -> Commit:
+        envs, shape = self._tasks.envs, self.task_of.shape
+        task_of = check_array("tasks", state["tasks"], shape, dtype=np.int64, minimum=-1)
+        steps = check_array("steps", state["steps"], shape, dtype=np.int64, minimum=0)
+        states = {}
+        for task in set(task_of.tolist()) - {-1}:
+            rows = np.maximum(np.cumsum(task_of == task) - 1, 0)
+            states[task] = unpack_env_states(envs[task], state["states"][task]).take(rows)
+        return assign(self, task_of=task_of, _steps=steps, _states=states)
