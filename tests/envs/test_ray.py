@@ -22,6 +22,7 @@ from tests.envs.faulty import (
     worker_ids,
 )
 from tests.ray_cluster import ray_cluster  # noqa: F401
+from tests.test_workers import SEARCHES, alone
 
 ray = pytest.importorskip("ray")
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="The faults are POSIX signals.")
@@ -55,6 +56,12 @@ def test_actors_fill_the_user_s_cluster_and_equal_serial_steps(env):
     assert env.n_workers == 2
     assert len(node_ids(env)) == 2
     assert walk(env) == UNBROKEN
+
+
+@pytest.mark.usefixtures("ray_cluster")
+@pytest.mark.parametrize("name", ["chance", "function"])
+def test_ray_gives_the_result_of_one_process(name):
+    assert SEARCHES[name]("ray") == alone(name)
 
 
 def test_the_caller_gets_the_actor_s_own_exception(env):
