@@ -39,6 +39,29 @@ def as_points(observs: np.ndarray, spent: np.ndarray, group: int, scaled: bool) 
     return distance.standardise(rows, spent, group, scaled)
 
 
+def niche_scores(
+    points: np.ndarray, merits: np.ndarray, spent: np.ndarray, group: int, companions: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return stand-ins, each (n,), for return and distance that keep the best of every region.
+
+    A walker is redundant when a better one is near, so its distance is that to the nearest better
+    walker, whose index goes into ``companions``. That is weighted by the squared distance from the
+    swarm's centre, since the edge is where new ground is won. Returns count by rank, so that a few
+    very bad walkers do not make all the good ones look alike.
+    """
+    outwardness = np.einsum("ij,ij->i", points, points).astype(np.float64).reshape(-1, group)
+    ranking = np.lexsort((-outwardness, -merits.reshape(-1, group), spent.reshape(-1, group)))
+    ranking += np.arange(0, len(merits), group)[:, None]
+    ranks, distances = np.empty((2, len(merits)))
+    distance.log_ranks(merits, ranking, ranks)
+    distance.nearest_better_distances.for_size(group)(points, ranking, spent, companions, distances)
+    # Those with nobody above them are as far out as anyone.
+    unrivalled = (distances == np.finfo(np.float64).max).reshape(-1, group)
+    weighted = np.where(unrivalled, 0.0, distances.reshape(-1, group)) * outwardness
+    widest = np.fmax.reduce(weighted, axis=1, keepdims=True)
+    return ranks, np.where(unrivalled, widest, weighted).reshape(-1)
+
+
 def custom_distances(
     function: DistanceFunction, observs: np.ndarray, companions: np.ndarray
 ) -> np.ndarray:

@@ -33,9 +33,7 @@ class Scout(Swarm):
 
     def reset(self) -> None:
         """Forget everything. Until ``start_from``, one placeholder stands for the walkers."""
-        self._clear_counters()
-        self.n_samples = self._n_moves = self._n_losses = 0
-        self.model.reset()
+        self._forget()
         self._begin(Population(StatesWalkers(1), StatesEnv(1), StatesModel(1)))
 
     @property

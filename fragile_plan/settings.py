@@ -39,6 +39,8 @@ class Options(Stops, total=False):
     preset: Literal["default", "classic"]
     cloning: bool
     clone_interval: int | None
+    n_rivals: int | None
+    learn_value: bool | None
     niching: bool | None
     scale_observs: bool | None
     hold_actions: bool | None
@@ -101,6 +103,8 @@ class Settings:
     preset: str = _option("default", partial(checks.check_choice, choices=("default", "classic")))
     cloning: bool = _option(True, checks.check_bool)
     clone_interval: int | None = _option(None, checks.check_int)
+    n_rivals: int | None = _option(None, checks.check_int)
+    learn_value: bool = _mechanism()
     niching: bool = _mechanism()
     scale_observs: bool = _mechanism()
     hold_actions: bool = _mechanism()

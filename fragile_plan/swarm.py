@@ -18,6 +18,7 @@ from fragile_plan.memory import check_fits
 from fragile_plan.models.base import KeyedModel, whole_dts
 from fragile_plan.models.choose import make_model
 from fragile_plan.models.dt import ConstantDt, DtSampler
+from fragile_plan.outlook import Outlook
 from fragile_plan.run import Run
 from fragile_plan.settings import Options
 from fragile_plan.states import StatesEnv, StatesModel, StatesWalkers
@@ -26,6 +27,7 @@ from fragile_plan.walkers import NO_LIMIT, Population, Walkers
 
 # Simulator steps between selections. Selecting at every step kills all who pay now to gain later.
 _STEPS_BETWEEN_CLONING = int(os.environ.get("FP_CI", 4))
+_RIVALS = 4
 _KEY_STRIDE, _KEY_MASK = 0x2545F4914F6CDD1D, 2**63 - 1
 _SAVED = ("depth", "rolled_over", "_key", "_proposed", "_n_moves", "_n_losses", "_rewarded_at")
 
@@ -75,6 +77,7 @@ class Swarm(Run):
     _file_kind: ClassVar[str] = "Swarm checkpoint"
     _walkers_type: ClassVar[type[Walkers]] = Walkers
     _proposed: int | None
+    _outlook: Outlook | None = None
 
     def __init__(self, env: Any, model: Any = None, **options: Unpack[Options]) -> None:
         super().__init__(env, model, options)
@@ -100,6 +103,7 @@ class Swarm(Run):
             distance_function=settings.distance_function,
             ignore_clone=settings.ignore_clone,
             minimize=settings.minimize,
+            n_rivals=settings.n_rivals or (1 if settings.preset == "classic" else _RIVALS),
             niching=settings.niching,
             scale_observs=settings.scale_observs,
             recycle_finished=settings.recycle_finished,
@@ -157,10 +161,13 @@ class Swarm(Run):
 
     def _step(self) -> None:
         """Let the environment play the moves."""
-        walkers = self.walkers
+        walkers, outlook = self.walkers, self._outlook
+        lessons = outlook and outlook.look(walkers.env_states, self._dts)
         self.env.advance(walkers.model_states, walkers.env_states, self._dts)
         walkers.standardise_fields()
         self._proposed = None
+        if outlook and lessons:
+            outlook.learn(*lessons, walkers.env_states)
 
     def _record(self) -> None:
         """Add the moves to the returns and the tree, and look for a new best path."""
@@ -208,16 +215,22 @@ class Swarm(Run):
         if backtracker is not None:
             backtracker.note(walkers, self.depth)
         if self.settings.cloning and self.depth % self.clone_interval == 0:
-            walkers.balance(key)
+            walkers.balance(key, self._outlook and self._outlook.values(walkers.env_states))
         elif self._n_dead or (self._n_ended and walkers.recycle_finished):
             walkers.revive(key)
 
     def reset(self) -> None:
         """Put every walker at the start of the episode, and forget everything."""
+        self._forget()
+        self.start_from(self.env.checked(self.env.reset(1, seed=self.settings.seed), 1))
+
+    def _forget(self) -> None:
         self._clear_counters()
         self.n_samples = self._n_moves = self._n_losses = 0
         self.model.reset()
-        self.start_from(self.env.checked(self.env.reset(1, seed=self.settings.seed), 1))
+        settings = self.settings
+        learns = settings.learn_value and settings.accumulate_rewards and settings.critic is None
+        self._outlook = Outlook() if learns else None
 
     def start_from(self, roots: StatesEnv, n_walkers: int | None = None, stream: int = 0) -> None:
         """Begin a search from other states. The counters of epochs and samples go on.
@@ -356,6 +369,7 @@ class Swarm(Run):
             "tree": self.tree.state_dict(),
             "best": self._best and self._best.state_dict(self.env.pack_states),
             "backtracker": self._backtracker and self._backtracker.state_dict(pack),
+            "outlook": self._outlook and self._outlook.state_dict(),
             "model": self.model.state_dict(),
         }
 
@@ -366,6 +380,8 @@ class Swarm(Run):
         self.walkers.living_costs = state["living_costs"]
         self.tree.load_state_dict(state["tree"])
         self.model.load_state_dict(state["model"])
+        if self._outlook is not None:
+            self._outlook.load_state_dict(state["outlook"])
         if self._best is not None:
             self._best.load_state_dict(state["best"], self.env.unpack_states)
         if self._backtracker is not None:

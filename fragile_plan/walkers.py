@@ -7,9 +7,15 @@ import numpy as np
 
 from fragile_plan import checks
 from fragile_plan.cloning import Cloner
-from fragile_plan.distances import DistanceFunction, as_points, as_rows, custom_distances
+from fragile_plan.distances import (
+    DistanceFunction,
+    as_points,
+    as_rows,
+    custom_distances,
+    niche_scores,
+)
 from fragile_plan.errors import InvalidValueError
-from fragile_plan.kernels.distance import companion_distances, nearest_better_distances
+from fragile_plan.kernels.distance import companion_distances
 from fragile_plan.kernels.random import make_key
 from fragile_plan.kernels.selection import choose_clones, draw_companions
 from fragile_plan.states import StateDict, StatesEnv, StatesModel, StatesWalkers
@@ -74,6 +80,7 @@ class Walkers:
         extra_fields: StateDict | None = None,
         *,
         minimize: bool = False,
+        n_rivals: int = 1,
         niching: bool = False,
         scale_observs: bool = False,
         recycle_finished: bool = False,
@@ -89,6 +96,7 @@ class Walkers:
         self.distance_function = distance_function
         self.ignore_clone = check_ignore_clone(ignore_clone)
         self.sign = -1.0 if checks.check_bool("minimize", minimize) else 1.0
+        self.n_rivals = checks.check_int("n_rivals", n_rivals)
         self.niching = checks.check_bool("niching", niching)
         self.scale_observs = checks.check_bool("scale_observs", scale_observs)
         self.recycle_finished = checks.check_bool("recycle_finished", recycle_finished)
@@ -179,11 +187,12 @@ class Walkers:
             merits = np.where(self.finished(), merits, merits * steps.max() / np.maximum(steps, 1))
         return np.where(np.isfinite(merits), merits, -np.inf)
 
-    def balance(self, key: int | None = None) -> None:
+    def balance(self, key: int | None = None, outlook: np.ndarray | None = None) -> None:
         """Score the walkers, then let the worse ones and the dead become copies of better ones.
 
         Args:
             key: Fixes the random draws. By default it follows from the seed and the epoch.
+            outlook: (n,) reward expected from here on, added to the returns for this selection.
         """
         if key is None:
             key = make_key(self._seed, self.epoch)
@@ -192,11 +201,7 @@ class Walkers:
         states = self.states
         spent, keepers = self._spent()
         self._draw_companions(key, self.group, spent, states.compas_dist, states.compas_clone)
-        if self.niching:
-            returns, sign = np.where(spent, -np.inf, self.merits()), 1.0
-        else:
-            returns, sign = self.returns(), self.sign
-        self._measure_distances(returns, spent)
+        returns, sign = self._measure(spent, outlook)
         self._choose_clones(
             key,
             self.group,
@@ -205,6 +210,7 @@ class Walkers:
             self.reward_scale,
             states.distances,
             self.distance_scale,
+            self.n_rivals,
             spent,
             states.compas_clone,
             states.virtual_rewards,
@@ -251,20 +257,24 @@ class Walkers:
         spent[keepers] = False
         return spent, keepers
 
-    def _measure_distances(self, merits: np.ndarray, spent: np.ndarray) -> None:
+    def _measure(self, spent: np.ndarray, outlook: np.ndarray | None) -> tuple[np.ndarray, float]:
+        """Fill in the distances. Return the returns to score by, and the sign that is better."""
         observs, companions = self.env_states.observs, self.states.compas_dist
-        out = self.states.distances
+        distances, returns, sign = self.states.distances, self.returns(), self.sign
+        if self.niching or outlook is not None:
+            merits = self.merits() if outlook is None else self.merits() + sign * outlook
+            returns, sign = np.where(spent, -np.inf, merits), 1.0
         if self.distance_function is not None:
-            out[...] = custom_distances(self.distance_function, observs, companions)
+            distances[...] = custom_distances(self.distance_function, observs, companions)
         elif self.niching:
             points = as_points(observs, spent, self.group, self.scale_observs)
-            ranking = np.argsort(-merits.reshape(-1, self.group), axis=1, kind="stable")
-            ranking += np.arange(0, self.n_walkers, self.group)[:, None]
-            nearest_better_distances.for_size(self.group)(points, ranking, spent, companions, out)
+            returns, distances[...] = niche_scores(points, returns, spent, self.group, companions)
         elif self.scale_observs:
-            self._companion_distances(as_points(observs, spent, self.group, True), companions, out)
+            points = as_points(observs, spent, self.group, scaled=True)
+            self._companion_distances(points, companions, distances)
         else:
-            self._companion_distances(as_rows(observs), companions, out)
+            self._companion_distances(as_rows(observs), companions, distances)
+        return returns, sign
 
     def ranking_keys(self) -> list[np.ndarray]:
         """Return (n,) arrays by which walkers rank, the weightiest first. Higher is better."""

@@ -97,7 +97,6 @@ def _nearest_in_hand(
     # Non-negative floats sort as their bits do. With the rank in the last ten bits, one integer
     # minimum finds both the distance and whose it is.
     bits = squares.view(np.int32)
-    widest = 0.0
     for rank in range(1, size):
         for better in range(rank):
             squares[better] = 0.0
@@ -112,9 +111,8 @@ def _nearest_in_hand(
         nearest = least & (_HAND - 1)
         companions[hand[rank]] = hand[nearest]
         out[hand[rank]] = np.sqrt(squares[nearest])
-        widest = max(widest, out[hand[rank]])
     companions[hand[0]] = hand[0]
-    out[hand[0]] = widest
+    out[hand[0]] = np.finfo(np.float64).max
 
 
 @ThreadedKernel
@@ -127,7 +125,7 @@ def nearest_better_distances(
 ) -> None:
     """Write each walker's distance to the nearest walker that ranks above it, and who that is.
 
-    The best walker gets the largest distance found, and ``spent`` ones get NaN.
+    The best walker gets the largest float, and ``spent`` ones get NaN.
 
     Args:
         points: (n, d) float32, all finite.
@@ -144,3 +142,21 @@ def nearest_better_distances(
         hands = (count + _HAND - 1) // _HAND
         for hand in prange(hands):
             _nearest_in_hand(points, ranked[hand:count:hands], companions, out)
+
+
+@kernel
+def log_ranks(merits: np.ndarray, ranking: np.ndarray, out: np.ndarray) -> None:
+    """Write minus the logarithm of each walker's rank, from 1. Equals share their mean rank.
+
+    A merit of -inf stays so. ``ranking`` is as for ``nearest_better_distances``.
+    """
+    for members in ranking:
+        start = 0
+        while start < len(members):
+            merit, stop = merits[members[start]], start + 1
+            while stop < len(members) and merits[members[stop]] == merit:
+                stop += 1
+            score = -np.log((start + stop + 1) / 2) if merit > -np.inf else merit
+            for place in range(start, stop):
+                out[members[place]] = score
+            start = stop

@@ -8,7 +8,7 @@ import numpy as np
 from numba import prange
 
 from fragile_plan.kernels.jit import BLOCK, ThreadedKernel, kernel
-from fragile_plan.kernels.random import random_bits, subkey, uniform
+from fragile_plan.kernels.random import below, random_bits, subkey, uniform
 from fragile_plan.kernels.scoring import raise_to, squash, standard_scale
 
 
@@ -80,6 +80,25 @@ def _multiply(values: np.ndarray, factors: np.ndarray) -> None:
 
 
 @kernel
+def _hold_tournaments(
+    key: int,
+    low: int,
+    first: int,
+    group: int,
+    n_rivals: int,
+    virtual: np.ndarray,
+    spent: np.ndarray,
+    companions: np.ndarray,
+) -> None:
+    """Replace each companion by the best of it and some further draws from the group."""
+    for i in range(len(companions)):
+        for draw in range(1, n_rivals):
+            rival = first + below(key, (low + i) * n_rivals + draw, group)
+            if virtual[rival] > virtual[companions[i]] and not spent[rival] and rival != low + i:
+                companions[i] = rival
+
+
+@kernel
 def _decide_block(
     key: int,
     low: int,
@@ -112,6 +131,7 @@ def choose_clones(
     reward_scale: float,
     distances: np.ndarray,
     distance_scale: float,
+    n_rivals: int,
     spent: np.ndarray,
     companions: np.ndarray,
     virtual: np.ndarray,
@@ -123,9 +143,9 @@ def choose_clones(
 
     v = relativize(``sign`` x returns)^reward_scale x relativize(distances)^distance_scale. Walker
     i takes its companion j as ancestor with chance clip((v_j - v_i) / v_i, 0, 1), or surely if it
-    is ``spent``.
+    is ``spent``. The companion is first swapped for the best of ``n_rivals`` draws, itself one.
     """
-    coin_key = subkey(key, -1)
+    coin_key, rival_key = subkey(key, -1), subkey(key, -2)
     blocks = (group + BLOCK - 1) // BLOCK
     for first in range(0, len(spent), group):
         of_returns = standard_scale(returns[first : first + group])
@@ -140,6 +160,10 @@ def choose_clones(
             _multiply(by_return, by_distance)
         for block in prange(blocks):
             low, high = first + block * BLOCK, first + min((block + 1) * BLOCK, group)
+            if n_rivals > 1:
+                _hold_tournaments(
+                    rival_key, low, first, group, n_rivals, virtual, spent, companions[low:high]
+                )
             _decide_block(
                 coin_key,
                 low,

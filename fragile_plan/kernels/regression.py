@@ -1,0 +1,58 @@
+"""Least-squares temporal differences (Bradtke and Barto, 1996) on quadratic features.
+
+These are plain loops rather than BLAS, whose rounding depends on its number of threads.
+"""
+
+import numpy as np
+
+from fragile_plan.kernels.jit import kernel
+
+_REORDER = {"reassoc", "contract"}
+
+
+@kernel(fastmath=_REORDER)
+def _dot(one: np.ndarray, other: np.ndarray, length: int) -> float:
+    total = 0.0
+    for i in range(length):
+        total += one[i] * other[i]
+    return total
+
+
+@kernel
+def add_products(left: np.ndarray, right: np.ndarray, keep: float, sums: np.ndarray) -> None:
+    """Set ``sums``, (a, b), to ``keep`` x itself + ``left``, (a, n), x ``right``, (b, n), turned."""
+    for i in range(len(left)):
+        for j in range(len(right)):
+            sums[i, j] = keep * sums[i, j] + _dot(left[i], right[j], left.shape[1])
+
+
+@kernel
+def fit_value(sums: np.ndarray, ridge: float, discount: float, sweeps: int) -> np.ndarray:
+    """Return the weights, (f,), of the discounted reward of the next ``sweeps`` moves.
+
+    A fixed number of sweeps stays bounded where the fixed point itself can be wild.
+
+    Args:
+        sums: (f, 2 f + 1), the features before a move times themselves, times the features after
+            it, and times its reward.
+    """
+    size = len(sums)
+    # The Cholesky factor, and the same turned, so that both substitutions read along rows.
+    lower, upper = np.zeros((size, size)), np.zeros((size, size))
+    for i in range(size):
+        for j in range(i + 1):
+            rest = sums[i, j] - _dot(lower[i], lower[j], j)
+            if i == j:
+                lower[i, i] = np.sqrt(max(rest, 0.0) + ridge * sums[i, i] + 1e-12)
+            else:
+                lower[i, j] = rest / lower[j, j]
+            upper[size - 1 - j, size - 1 - i] = lower[i, j]
+    weights, half, turned = np.zeros(size), np.zeros(size), np.zeros(size)
+    for _ in range(sweeps):
+        for i in range(size):
+            target = sums[i, 2 * size] + discount * _dot(sums[i, size:], weights, size)
+            half[i] = (target - _dot(lower[i], half, i)) / lower[i, i]
+        for i in range(size):
+            turned[i] = (half[size - 1 - i] - _dot(upper[i], turned, i)) / upper[i, i]
+            weights[size - 1 - i] = turned[i]
+    return weights

@@ -1,0 +1,105 @@
+"""A value function that a swarm fits to its own moves as it goes.
+
+Where every step is rewarded, the return so far lags behind the state: a runner in mid-stride and
+one about to fall have earned the same. Adding what such states went on to earn tells them apart.
+"""
+
+import os
+from typing import Any
+
+import numpy as np
+
+from fragile_plan.kernels.regression import add_products, fit_value
+from fragile_plan.states import StatesEnv
+
+# Moves of reward that the value looks ahead.
+HORIZON = 15
+# Features: every product of the first axes, and the next ones alone.
+_CROSSED_AXES, _PLAIN_AXES = 18, 64
+# Moves learnt from in each epoch, and the weight left to older ones.
+_LESSONS, _MEMORY = 128, 0.99
+_RIDGE = 1e-5
+DEATH = 0.0
+
+
+class Outlook:
+    """Estimates the reward of the next moves from float observations.
+
+    It rests unless most epochs pay the walkers differently: on flat or sparse rewards its errors
+    would be all that selection saw.
+    """
+
+    def __init__(self) -> None:
+        self._sums: np.ndarray | None = None
+        self._origin = np.zeros(0)
+        self._reward_range = [0.0, 0.0]
+        self._n_epochs = self._n_varied = 0
+
+    @property
+    def active(self) -> bool:
+        """Whether rewards are dense enough to learn from."""
+        return self._n_varied > 0.75 * self._n_epochs
+
+    def look(self, env_states: StatesEnv, dts: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+        """Before a step, choose walkers to learn from. Return their rows and observations."""
+        if env_states.observs.dtype.kind != "f" or (self._n_epochs >= 64 and not self.active):
+            return None
+        rows = np.flatnonzero(dts)[:_LESSONS]
+        return rows, env_states.observs[rows]
+
+    def learn(self, rows: np.ndarray, before: np.ndarray, env_states: StatesEnv) -> None:
+        """After the step, take in the moves of the walkers that ``look`` chose."""
+        # A time limit says nothing about the state that met it.
+        open_ended = ~env_states.terminals[rows]
+        rows, before = rows[open_ended], before[open_ended]
+        rewards, alive = env_states.rewards[rows], ~env_states.oobs[rows]
+        if alive.sum() < 2:
+            return
+        self._n_epochs += 1
+        self._n_varied += 2 * len(np.unique(rewards[alive])) > alive.sum() + 1
+        if not self.active:
+            return
+        if self._sums is None:
+            self._origin = before[0].reshape(-1)[: _CROSSED_AXES + _PLAIN_AXES].astype(np.float64)
+        features = self._features(before)
+        rewards = rewards - DEATH * np.abs(rewards).mean() * ~alive
+        sides = np.vstack([features, self._features(env_states.observs[rows]) * alive, rewards])
+        if not np.isfinite(sides).all():
+            return
+        if self._sums is None:
+            self._sums = np.zeros((len(features), len(sides)))
+        add_products(features, sides, _MEMORY, self._sums)
+        low, high = self._reward_range
+        self._reward_range = [min(low, float(rewards.min())), max(high, float(rewards.max()))]
+
+    def values(self, env_states: StatesEnv) -> np.ndarray | None:
+        """Return each walker's expected reward, (n,), or None if nothing has been learnt."""
+        if self._sums is None or not self.active:
+            return None
+        weights = fit_value(self._sums, _RIDGE, 1 - 1 / HORIZON, 2 * HORIZON)
+        values = np.einsum("f,fn->n", weights, self._features(env_states.observs))
+        low, high = self._reward_range
+        values = np.clip(np.nan_to_num(values), HORIZON * low, HORIZON * high)
+        return np.where(env_states.oobs | env_states.terminals, 0.0, values)
+
+    def _features(self, observs: np.ndarray) -> np.ndarray:
+        """Return (features, n): 1, each axis, and products of two axes."""
+        axes = observs.reshape(len(observs), -1)[:, : len(self._origin)] - self._origin
+        terms = np.ones((1 + axes.shape[1], len(axes)))
+        terms[1:] = axes.T
+        crossed = min(len(terms), 1 + _CROSSED_AXES)
+        return np.vstack([terms, *(terms[i] * terms[i:crossed] for i in range(1, crossed))])
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return a copy of what was learnt."""
+        return {
+            "sums": None if self._sums is None else self._sums.copy(),
+            "origin": self._origin,
+            "counters": [*self._reward_range, self._n_epochs, self._n_varied],
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Undo ``state_dict``."""
+        self._sums = None if state["sums"] is None else state["sums"].copy()
+        self._origin = state["origin"]
+        *self._reward_range, self._n_epochs, self._n_varied = state["counters"]
