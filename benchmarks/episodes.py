@@ -141,7 +141,7 @@ def judge(job: Job, played: Any) -> Outcome:
 def run_episode(job: Job) -> Outcome:
     """Play and judge one job. ``cpu_seconds`` is a guide to cost, not a timing."""
     start = time.process_time()
-    played = _play_swarm(job) if job["planner"] == SWARM else play_baseline(job)
+    played: Any = _play_swarm(job) if job["planner"] == SWARM else play_baseline(job)
     cost = {"cpu_seconds": round(time.process_time() - start, 2)}
     reason = {"stop_reason": str(played.stop_reason)} if job["planner"] == SWARM else {}
     return judge(job, played) | cost | reason

@@ -18,7 +18,7 @@ import numpy as np
 
 from benchmarks import harness
 from benchmarks.baselines import BASELINES
-from benchmarks.baselines.spaces import Space, search_space
+from benchmarks.baselines.spaces import Space, far_sighted, search_space
 from benchmarks.episodes import PLANNER_NAMES, TASKS, make_job, play_baseline, task_terms
 from benchmarks.harness import Job, Outcome, Store
 
@@ -38,7 +38,8 @@ class Effort:
         heats: Seeds played by the end of each heat.
         n_finalists: Leaders that go on to the final.
         n_final_seeds: Seeds in the final, the heats' included.
-        heat_steps: If set, heats play only this many steps, and the final starts afresh.
+        heat_steps: If set, heats play only this many steps, and the final starts afresh. Short
+            heats favour short sight, so a far-sighted copy of the leader joins that final.
     """
 
     n_settings: int | None
@@ -109,6 +110,8 @@ def run_sweep(job: Job) -> Outcome:
         (setting, [] if effort.heat_steps else list(scores))
         for setting, scores in _ranked(trials)[: effort.n_finalists]
     ]
+    if effort.heat_steps:
+        finalists.append((far_sighted(finalists[0][0]), []))
     for setting, scores in finalists:
         extend(setting, scores, effort.n_final_seeds, None)
     best, scores = _ranked(finalists)[0]

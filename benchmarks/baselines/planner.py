@@ -97,7 +97,7 @@ class Planner(ABC):
 
     def with_new_futures(self, walkers: StatesEnv) -> StatesEnv:
         """Return the walkers, each with a random future of its own that is not the real one."""
-        return self.env.reseed(walkers, self.rng.integers(2**62, size=walkers.n))
+        return self.env.reseed(walkers, self.rng.integers(2**62, size=(walkers.n,)))
 
     def to_box(self, units: np.ndarray) -> np.ndarray:
         """Map (..., n_axes) numbers in [-1, 1] to actions of the box, in its shape and type."""

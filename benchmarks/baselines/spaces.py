@@ -57,18 +57,18 @@ _UCT_BY_FAMILY: dict[str, Space] = {
 _COSTLY: dict[str, Space] = {
     "shooting": {"horizon": [32, 16], "hold": [4, 8], "sigma": [1.0], "beta": [1.0]},
     "mppi": {
-        "horizon": [32, 16, 56],
+        "horizon": [32, 20],
         "hold": [4, 2],
         "sigma": [0.5, 1.0],
         "temperature": [0.1, 0.4],
-        "beta": [1.0],
+        "beta": [1.0, 0.0],
         "iterations": [3],
     },
     "icem": {
-        "horizon": [32, 16, 56],
+        "horizon": [32, 20],
         "hold": [4, 2],
-        "sigma": [0.5, 1.0],
-        "beta": [1.0, 2.5],
+        "sigma": [0.5],
+        "beta": [1.0, 0.0, 2.5],
         "iterations": [3],
     },
     "uct": {
@@ -89,6 +89,12 @@ def search_space(
     """Return the setting to start from, and the values to try for each option."""
     space = _space(planner, family, actions)
     return {name: values[0] for name, values in space.items()}, space
+
+
+def far_sighted(setting: dict[str, Any]) -> dict[str, Any]:
+    """Return the setting with a long look-ahead, whose worth a short trial cannot show."""
+    reach = {"rollout": 48, "discount": 0.99} if "rollout" in setting else {"horizon": 72}
+    return setting | reach | {"hold": 6}
 
 
 def _space(planner: str, family: str, actions: gymnasium.Space[Any]) -> Space:
