@@ -26,6 +26,9 @@ from benchmarks.harness import (
     output_folders,
     run_jobs,
 )
+from fragile_plan.envs.pool.actors import import_ray
+from fragile_plan.envs.pool.process import launch_processes
+from fragile_plan.envs.pool.scheduler import Pool
 
 PACMAN = {"env": "ALE/MsPacman-v5", "n_walkers": 64, "dt": 15}
 CHEETAH = {"env": "HalfCheetah-v5", "n_walkers": 256, "dt": 1}
@@ -54,26 +57,40 @@ def _timed_search(swarm: fp.Swarm, start: dict[str, Any], epochs: int) -> dict[s
     return figures | {"returns": float(swarm.walkers.states.cum_rewards.sum())}
 
 
+def _side_by_side(pool: Pool, start: dict[str, Any], epochs: int) -> dict[str, float]:
+    """Run the whole search in two processes at once, and return the slower one's figures."""
+    both = pool.map([(_timed_search, start, epochs)] * 2, [epochs] * 2)
+    return max(both, key=lambda run: run["seconds"])
+
+
 def measure_speed(job: Job) -> Outcome:
-    """Run the same search with each number of workers."""
+    """Run the same search alone and on two workers. Two separate searches show the ceiling."""
     options = {"n_walkers": job["n_walkers"], "dt": job["dt"], "seed": 0, "show_pbar": False}
-    contenders, start_up = {}, {}
-    # The first epochs are not typical: the game has not begun, and all walkers are alike.
-    with fp.Swarm(job["env"], max_epochs=job["lead_in"], **options) as lead_in:
-        lead_in.run()
-        start = lead_in.state_dict()
+    build = partial(fp.Swarm, job["env"], **options)
     with contextlib.ExitStack() as stack:
-        for workers in job["workers"]:
-            env = fp.make_env(job["env"])
-            if workers != 1:
-                env = fp.RayEnv(env, 2) if workers == "ray" else fp.ParallelEnv(env, workers)
-            swarm = fp.Swarm(stack.enter_context(env), **options)
-            started = time.perf_counter()
-            swarm.run_step()
-            start_up[str(workers)] = time.perf_counter() - started
-            contenders[str(workers)] = partial(_timed_search, swarm, start, job["epochs"])
-        _alternate(contenders, 1)  # Every worker has now started and compiled.
-        runs = _alternate(contenders, job["repeats"])
+        alone = stack.enter_context(build())
+        # The first epochs are not typical: the game has not begun, and all walkers are alike.
+        alone.resume(max_epochs=job["lead_in"])
+        start = alone.state_dict()
+        if job["back_end"] == "ray":  # Its idle processes must not slow the next job down.
+            stack.callback(import_ray().shutdown)
+        wrapper = fp.RayEnv if job["back_end"] == "ray" else fp.ParallelEnv
+        shared = fp.Swarm(stack.enter_context(wrapper(job["env"], 2)), **options)
+        started = time.perf_counter()
+        shared.run_step()
+        start_up = time.perf_counter() - started
+        contenders = {
+            "alone": partial(_timed_search, alone, start),
+            "workers": partial(_timed_search, shared, start),
+        }
+        if job["back_end"] == "processes":
+            pool = Pool(partial(launch_processes, pool_size=2), 2, (build,), None)
+            stack.callback(pool.close)
+            contenders["side by side"] = partial(_side_by_side, pool, start)
+        for contender in [*contenders.values()] * 2:  # Every worker starts and compiles.
+            contender(1)
+        timed = {name: partial(each, job["epochs"]) for name, each in contenders.items()}
+        runs = _alternate(timed, job["repeats"])
     if len({(run["samples"], run["returns"]) for turns in runs.values() for run in turns}) != 1:
         raise RuntimeError("The searches differ, so their times cannot be compared.")
     return {"runs": runs, "first_epoch_seconds": start_up}
@@ -154,20 +171,26 @@ def measure_islands(job: Job) -> Outcome:
 
 def make_jobs(quick: bool) -> list[Job]:
     """Return every measurement."""
+    speed = {"part": "speed", "repeats": 5}
     if quick:
         small = {"env": "Pendulum-v1", "n_walkers": 8, "dt": 1}
         return [
-            {"part": "speed", **small, "workers": [1, 2], "lead_in": 1, "epochs": 3, "repeats": 1},
+            speed | small | {"back_end": "processes", "lead_in": 1, "epochs": 3, "repeats": 1},
             {"part": "islands", **small, "n_islands": 2, "steps": 40, "seed": 0},
         ]
-    speed = {"part": "speed", "workers": [1, 2, "ray"], "repeats": 5}
     searches = [
         {"env": "HalfCheetah-v5", "n_walkers": 128, "dt": 1, "steps": 200},
         {"env": "Pendulum-v1", "n_walkers": 128, "dt": 1, "steps": 200},
     ]
     return [
-        speed | PACMAN | {"lead_in": 24, "epochs": 16},
-        speed | CHEETAH | {"lead_in": 5, "epochs": 32},
+        *(
+            speed | task | {"back_end": back_end}
+            for back_end in ("processes", "ray")
+            for task in (
+                PACMAN | {"lead_in": 24, "epochs": 10},
+                CHEETAH | {"lead_in": 5, "epochs": 18},
+            )
+        ),
         {"part": "plangym", **PACMAN, "epochs": 24, "repeats": 5},
         {"part": "memory", "env": PACMAN["env"], "samples_per_step": 32, "decisions": 30},
         {"part": "memory", "env": CHEETAH["env"], "samples_per_step": 128, "decisions": 100},
@@ -192,30 +215,25 @@ def _median(runs: list[dict[str, float]], name: str) -> float:
     return statistics.median(run[name] for run in runs)
 
 
-def _ratio(slow: list[dict[str, float]], fast: list[dict[str, float]]) -> str:
-    ratios = [a["seconds"] / b["seconds"] for a, b in zip(slow, fast, strict=True)]
+def _ratio(slow: list[dict[str, float]], fast: list[dict[str, float]], times: int = 1) -> str:
+    ratios = [times * a["seconds"] / b["seconds"] for a, b in zip(slow, fast, strict=True)]
     return f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
 
 
-def _speed_rows(job: Job, outcome: Outcome) -> list[list[str]]:
-    alone, rows = outcome["runs"]["1"], []
-    for workers in map(str, job["workers"][1:]):
-        runs = outcome["runs"][workers]
-        share = _median(runs, "driver_seconds") / _median(alone, "seconds")
+def _speed_row(job: Job, outcome: Outcome) -> list[str]:
+    alone, shared, apart = map(outcome["runs"].get, ("alone", "workers", "side by side"))
+    share = _median(shared, "driver_seconds") / _median(alone, "seconds")
+    return [
+        f"{job['env']}, {job['back_end']}",
+        f"{_median(alone, 'samples') / _median(alone, 'seconds'):,.0f}",
+        _ratio(alone, shared),
+        _ratio(alone, apart, times=2) if apart else "-",
+        f"{share:.1%}",
+        f"{_median(shared, 'bytes') / _median(shared, 'samples'):,.0f}",
+        f"{outcome['first_epoch_seconds']:.1f}",
         # Amdahl's law, with the driver's work on top of the simulator's.
-        estimates = [f"{1 / (share + 1 / cores):.0f}" for cores in ESTIMATED_CORES]
-        rows.append(
-            [
-                f"{job['env']}, {workers}",
-                f"{_median(alone, 'samples') / _median(alone, 'seconds'):,.0f}",
-                _ratio(alone, runs),
-                f"{share:.1%}",
-                f"{_median(runs, 'bytes') / _median(runs, 'samples'):,.0f}",
-                f"{outcome['first_epoch_seconds'][workers]:.1f}",
-                " / ".join(estimates),
-            ]
-        )
-    return rows
+        " / ".join(f"{1 / (share + 1 / cores):.0f}" for cores in ESTIMATED_CORES),
+    ]
 
 
 def report(jobs: list[Job], store: Store) -> str:
@@ -224,11 +242,11 @@ def report(jobs: list[Job], store: Store) -> str:
     for job in jobs:
         if (outcome := store.get(job)) is not None:
             done[job["part"]].append((job, outcome))
-    speed = ["Workers", "Samples/s alone", "Speed-up", "Serial share", "Bytes a sample", "Start, s"]
+    speed = ["Two workers", "Samples/s alone", "Speed-up", "Ceiling", "Serial share"]
     tables = [
         markdown_table(
-            [*speed, f"Estimate at {ESTIMATED_CORES}"],
-            [row for pair in done["speed"] for row in _speed_rows(*pair)],
+            [*speed, "Bytes a sample", "Start, s", f"Estimate at {ESTIMATED_CORES}"],
+            [_speed_row(*pair) for pair in done["speed"]],
         )
     ]
     for _, outcome in done["plangym"]:

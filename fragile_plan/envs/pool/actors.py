@@ -39,8 +39,10 @@ def _private_home() -> str:
     # Unless this file exists, Ray asks the cloud metadata services who hosts it.
     Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
     # Recent releases of Ray would make this token themselves, and announce it at every start.
-    Path(home, ".ray").mkdir()
-    Path(home, ".ray", "auth_token").write_text(secrets.token_hex(32))
+    token = Path(home, ".ray", "auth_token")
+    token.parent.mkdir(mode=0o700)
+    token.touch(mode=0o600)
+    token.write_text(secrets.token_hex(32))
     return home
 
 

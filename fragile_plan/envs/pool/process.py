@@ -25,6 +25,7 @@ from fragile_plan.envs.pool.wire import Server
 _LENGTH = struct.Struct("<Q")
 _READY = b"fragile_plan worker\n"
 _CLOSE_SECONDS = 3.0
+_PIPE_BYTES = 2**18
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 _PR_SET_PDEATHSIG = 1
 
@@ -164,6 +165,12 @@ def serve(parent: int) -> None:
     sys.stdout = sys.stderr
     if hasattr(os, "register_at_fork"):  # A forked simulator would keep the pipe open.
         os.register_at_fork(after_in_child=lambda: os.dup2(nothing, replies.fileno()))
+    if sys.platform == "linux":  # A message that fits in the pipe costs one wake-up, not several.
+        import fcntl
+
+        for stream in (requests, replies):
+            with contextlib.suppress(OSError):  # The user's quota of pipe memory is spent.
+                fcntl.fcntl(stream, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
     server = Server()
     with contextlib.suppress(BrokenPipeError), requests, replies:
         replies.write(_READY)

@@ -5,6 +5,7 @@ A worker's first message is its *resident*, such as an environment. Each later o
 """
 
 import contextlib
+import gc
 import io
 import pickle
 import traceback
@@ -118,6 +119,7 @@ class Server:
             self._received.update(unpickler.load())
             if self._resident is None:
                 self._resident = function(*arguments)
+                gc.freeze()  # Or the collector would walk every imported module, stalling a batch.
                 return self._dump((None, None))
             return self._dump((function(self._resident, *arguments), None))
         except BaseException as error:  # noqa: BLE001 (raised again in the caller)
