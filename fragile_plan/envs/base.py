@@ -137,11 +137,22 @@ class Environment(ABC):
             rewards[move] = state.rewards[0]
         return rewards
 
+    def draw(self, state: Any) -> np.ndarray | None:
+        """Return a picture, (height, width, 3) uint8, of one row of ``states``, if there is one."""
+        return None
+
     def frames(self, seed: int, actions: np.ndarray, dts: np.ndarray) -> Iterator[np.ndarray]:
-        """Play a plan and yield a picture, (height, width, 3) uint8, at the start and each step."""
-        raise InvalidValueError(
-            f"{self.name} cannot be drawn. Give it a frames(seed, actions, dts) method."
-        )
+        """Play a plan and yield a picture at the start and after each step."""
+        walker = self.reset(1, seed=seed)
+        for action in [None, *np.repeat(actions, np.asarray(dts, np.int64), axis=0)]:
+            if action is not None:
+                walker, _ = self.act(walker, action, 1)
+            picture = self.draw(walker.states[0])
+            if picture is None:
+                raise InvalidValueError(
+                    f"{self.name} cannot be drawn: give it a draw(state) method."
+                )
+            yield picture
 
     @property
     def frames_per_second(self) -> float:

@@ -56,6 +56,7 @@ class Atari(Adapter):
         )
         self._actions = ActionFormat(self.action_space, name)
         self._joystick = [action.value for action in game._action_set]
+        self.action_names = [action.name for action in game._action_set]
         self._frameskip = game._frameskip
         self.max_episode_steps = time_limit_of(env)
         self._step_limit = self.max_episode_steps or 2**62
@@ -160,6 +161,11 @@ class Atari(Adapter):
             return env_states
         reseeded = self._game.ale.reseeded
         return self._reseed_each(env_states, seeds, lambda s, seed: (reseeded(s[0], seed), s[1]))
+
+    def draw(self, state: Any) -> np.ndarray | None:
+        self._present = None
+        self._game.ale.restore(state[0])
+        return self._game.ale.next_screen()
 
     def _difference(self, env: Any) -> str | None:
         emulator = self._game.ale

@@ -11,6 +11,7 @@ from fragile_plan.envs.adapters import dynamics
 from fragile_plan.envs.adapters.adapter import Adapter
 from fragile_plan.envs.adapters.blueprint import Blueprint
 from fragile_plan.envs.adapters.layers import Settings, layers_of, time_limit_of
+from fragile_plan.envs.adapters.rendering import picture_of
 from fragile_plan.envs.compiled import CompiledEnvironment
 from fragile_plan.states import StatesEnv, StatesModel
 
@@ -101,6 +102,12 @@ class ClassicControl(CompiledEnvironment, Adapter):
             raise self._not_reset()
         steps = (wrappers[0]._elapsed_steps or 0) if wrappers else 0
         return self._walkers_like(simulator, steps, 1)
+
+    def draw(self, state: np.ndarray) -> np.ndarray:
+        simulator = self._blueprint.build().unwrapped
+        simulator.reset(seed=0)
+        simulator.state = state[: len(simulator.state)].copy()
+        return picture_of(simulator, self.name)
 
     def agrees_with_stock(self) -> bool:
         """Return whether a short episode gives Gymnasium's very states and rewards."""

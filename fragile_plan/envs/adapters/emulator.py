@@ -138,6 +138,13 @@ class Emulator:
         self.ale.restoreState(saved)
         _, self._future, self._played, self._held = state
 
+    def next_screen(self) -> np.ndarray | None:
+        """Play an idle frame, since no state holds a screen, and return it. None if it is over."""
+        if self.ale.game_over():
+            return None
+        self.act(0)
+        return self.ale.getScreenRGB()
+
     def reseeded(self, state: EmulatorState, seed: int) -> EmulatorState:
         """Return ``state`` with another random future."""
         return (state[0], seed, 0, state[3]) if self.stickiness else state

@@ -18,6 +18,7 @@ from fragile_plan.envs.adapters.keepers import Keeper, Snapshots, with_classes
 from fragile_plan.envs.adapters.layers import Settings, layers_of, tables_of, time_limit_of
 from fragile_plan.envs.adapters.live import LiveReader
 from fragile_plan.envs.adapters.probe import HOW_TO_FIX, Probe, is_as, mask_in
+from fragile_plan.envs.adapters.rendering import can_be_drawn, picture_of
 from fragile_plan.envs.adapters.replaying import Replayer
 from fragile_plan.errors import FileFormatError, InexactEnvironmentError, InvalidValueError
 from fragile_plan.states import StatesEnv, StatesModel, object_array
@@ -33,7 +34,7 @@ class GymnasiumAdapter(Adapter):
         notes: What the user should know about the method chosen.
     """
 
-    _local = (*Adapter._local, "_keeper", "_live", "_start")
+    _local = (*Adapter._local, "_keeper", "_easel", "_live", "_start")
     # The last seed, with its state, observation and mask.
     _start: Any = None
 
@@ -76,6 +77,11 @@ class GymnasiumAdapter(Adapter):
 
     @functools.cached_property
     def _keeper(self) -> Keeper:
+        return self._build_keeper()
+
+    @functools.cached_property
+    def _easel(self) -> Keeper:
+        """A copy kept for drawing, which may change attributes and draw random numbers."""
         return self._build_keeper()
 
     @functools.cached_property
@@ -233,6 +239,22 @@ class GymnasiumAdapter(Adapter):
             self._keeper.forget()
         return super().replay(seed, actions, dts)
 
+    def draw(self, state: Any) -> np.ndarray | None:
+        if not can_be_drawn(self._keeper.env):
+            return None
+        easel = self._easel
+        if not self._blueprint.is_cheap:  # Its copies may all drive one simulator.
+            self._keeper.forget()
+            easel.forget()
+        with self._blueprint.protected():
+            easel.restore(state[0])
+            if easel.emulator is not None:
+                return easel.emulator.next_screen()
+            picture = picture_of(easel.env, self.name, restored=True)
+            if isinstance(easel, Replayer):  # The next state to draw is likely to follow this one.
+                easel.save()
+            return picture
+
     def _difference(self, env: Any) -> str | None:
         difference = super()._difference(env)
         if difference is None and self._keeper.emulator is not None:
@@ -283,6 +305,10 @@ class GymnasiumAdapter(Adapter):
     def close(self) -> None:
         if "_keeper" in vars(self):
             self._keeper.close()
+        if "_easel" in vars(self):
+            self._easel.close()
+            if isinstance(self._easel, Snapshots):
+                self._blueprint.release(self._easel.env)
         for name in self._local:
             vars(self).pop(name, None)
 

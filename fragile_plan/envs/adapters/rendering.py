@@ -1,8 +1,10 @@
 """Pictures of a private copy of an environment, with or without a display."""
 
+import contextlib
 import ctypes.util
 import os
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 import gymnasium
@@ -12,12 +14,24 @@ from fragile_plan.envs.adapters.layers import all_layers, comes_from
 from fragile_plan.errors import InvalidValueError, MissingExtraError, missing_extra
 
 
-def picture_of(env: Any, name: str) -> np.ndarray:
-    """Return what the simulator of ``env`` looks like now: (height, width, 3) uint8."""
+def can_be_drawn(env: Any) -> bool:
+    """Return whether the simulator of ``env`` offers pictures."""
     simulator = all_layers(env)[-1]
+    modes = getattr(simulator, "metadata", {}).get("render_modes", ())
+    return hasattr(simulator, "get_image") or "rgb_array" in modes
+
+
+def picture_of(env: Any, name: str, restored: bool = False) -> np.ndarray:
+    """Return what the simulator of ``env`` looks like now: (height, width, 3) uint8.
+
+    If it was ``restored`` rather than stepped, MuJoCo must first work out where its shapes are.
+    """
+    simulator = all_layers(env)[-1]
+    if restored and comes_from(simulator, "gymnasium.envs.mujoco"):
+        sys.modules["mujoco"].mj_forward(simulator.model, simulator.data)
     if hasattr(simulator, "get_image"):
         picture = simulator.get_image()
-    elif "rgb_array" in getattr(simulator, "metadata", {}).get("render_modes", ()):
+    elif can_be_drawn(simulator):
         picture = _render(simulator, name)
     else:
         picture = None
@@ -32,16 +46,36 @@ def _render(simulator: Any, name: str) -> Any:
         is_mujoco = comes_from(simulator, "gymnasium.envs.mujoco")
         if is_mujoco and simulator.mujoco_renderer.viewer is None:
             return _render_first_mujoco(simulator, name)
-        return simulator.render()
+        with _quiet_pygame():
+            return simulator.render()
     except gymnasium.error.DependencyNotInstalled as error:
         raise missing_extra("pygame", "viz", f"Drawing {name}") from error
     finally:
         simulator.render_mode = mode
 
 
+def _is_headless() -> bool:
+    return sys.platform == "linux" and not (
+        "DISPLAY" in os.environ or "WAYLAND_DISPLAY" in os.environ
+    )
+
+
+@contextlib.contextmanager
+def _quiet_pygame() -> Iterator[None]:
+    """Keep pygame from looking for a screen and speakers that are not there, and complaining."""
+    drivers = ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER") if _is_headless() else ()
+    unset = [name for name in drivers if name not in os.environ]
+    os.environ.update(dict.fromkeys(unset, "dummy"))
+    try:
+        yield
+    finally:
+        for name in unset:
+            del os.environ[name]
+
+
 def _render_first_mujoco(simulator: Any, name: str) -> Any:
     """Open the OpenGL context. Gymnasium would try a window first, even with no display."""
-    if sys.platform != "linux" or os.environ.keys() & {"MUJOCO_GL", "DISPLAY", "WAYLAND_DISPLAY"}:
+    if not _is_headless() or "MUJOCO_GL" in os.environ:
         return simulator.render()
     failure = None
     for backend, library in (("egl", "EGL"), ("osmesa", "OSMesa")):

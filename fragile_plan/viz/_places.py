@@ -1,0 +1,75 @@
+"""Where walkers are, as points in a plane."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fragile_plan.checks import check_int
+from fragile_plan.envs.function import Function, start_box
+from fragile_plan.errors import InvalidValueError
+from fragile_plan.viz._common import function_of, span_of, walkers_of
+
+Limits = tuple[float, float]
+
+
+class Snapshot(NamedTuple):
+    """A swarm at one moment. ``points``, (n, 2), are its living walkers; ``best`` is (2,)."""
+
+    points: np.ndarray
+    best: np.ndarray
+    epoch: int
+    n_samples: int
+    best_reward: float
+
+
+class Plane:
+    """Two entries of a run's observations, or one entry against the reward.
+
+    Attributes:
+        dims: The one or two entries, counted in the flattened observation.
+        function: The run's ``Function``, if it has one.
+        labels: The names of both axes.
+    """
+
+    def __init__(self, run: Any, dims: Any = None) -> None:
+        walkers_of(run)
+        size = np.size(run.best_obs)
+        given = range(min(size, 2)) if dims is None else np.atleast_1d(dims).tolist()
+        self.dims = [check_int("dims", dim, minimum=0) for dim in given]
+        if len(self.dims) not in (1, 2) or max(self.dims) >= size:
+            raise InvalidValueError(
+                f"dims={dims!r}: name one or two entries of the observation, from 0 to {size - 1}."
+            )
+        self.function: Function | None = function_of(run)
+        entry, score = ("x", "value") if self.function else ("observation", "reward")
+        self.labels = [*(f"{entry}[{dim}]" for dim in self.dims), score][:2]
+
+    def snapshot(self, run: Any) -> Snapshot:
+        """Return a copy of where the walkers of ``run`` are."""
+        walkers = walkers_of(run)
+        observs, rewards = walkers.env_states.observs, walkers.states.cum_rewards
+        points = np.empty((0, 2))
+        # A look-ahead that has not begun holds one placeholder, with no real observation.
+        if observs[0].size == np.size(run.best_obs):
+            points = self._project(observs, rewards)[~walkers.env_states.oobs]
+        best = self._project(np.asarray(run.best_obs)[None], np.array([run.best_reward]))[0]
+        if not np.isfinite(run.best_reward):
+            best[:] = np.nan
+        elif hasattr(run, "decision") and len(points):
+            # A StepSwarm's own best is its root, whose return the walkers' do not include.
+            best = self._project(observs, rewards)[walkers.get_best_index()]
+        points = points[np.isfinite(points).all(axis=1)]
+        return Snapshot(points, best, run.epoch, run.n_samples, run.best_reward)
+
+    def _project(self, observs: np.ndarray, rewards: np.ndarray) -> np.ndarray:
+        entries = observs.reshape(len(observs), -1)[:, self.dims]
+        return np.column_stack([entries, rewards])[:, :2].astype(np.float64)
+
+    def limits(self, points: np.ndarray) -> list[Limits]:
+        """Return the range of both axes: the function's box, widened to hold ``points``."""
+        columns = list(points.T)
+        if self.function is not None:
+            box = start_box(self.function.bounds)
+            for axis, dim in enumerate(self.dims):
+                columns[axis] = np.append(columns[axis], [box.low.flat[dim], box.high.flat[dim]])
+        return [span_of(column) for column in columns]

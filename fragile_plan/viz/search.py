@@ -1,0 +1,114 @@
+"""How a search is going: its progress, its scores and its decisions."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from fragile_plan.checks import check_choice, check_int
+from fragile_plan.errors import InvalidValueError
+from fragile_plan.result import Result
+from fragile_plan.run import Run
+from fragile_plan.step_swarm import Decision
+from fragile_plan.viz._common import (
+    BEST,
+    WALKERS,
+    axes_or_new,
+    count_along,
+    function_of,
+    span_of,
+    walkers_of,
+)
+
+_FIELDS = {"reward": "cum_rewards", "distance": "distances", "virtual_reward": "virtual_rewards"}
+_MOST_LABELS = 24
+
+
+def plot_history(run: Any, ax: Axes | None = None, *, label: str | None = None) -> Axes:
+    """Plot the best reward against the samples spent.
+
+    Args:
+        run: A ``Result``, what ``minimize`` returns, or a run as it stands.
+        ax: Pass the same one again to compare runs.
+        label: The line's name in the legend.
+    """
+    result = run.result() if isinstance(run, Run) else run
+    if not isinstance(getattr(result, "history", None), np.ndarray):
+        raise InvalidValueError(
+            f"A {type(run).__name__} has no history of rewards: pass a Result, a swarm, or what "
+            "minimize returns."
+        )
+    settings = result.settings if isinstance(result, Result) else {}
+    samples, rewards = result.history.reshape(-1, 2).T
+    ax = axes_or_new(ax)
+    marker = "o" if len(samples) == 1 else ""
+    ax.plot(samples, rewards, drawstyle="steps-post", marker=marker, label=label)
+    if not settings.get("accumulate_rewards", False):
+        ax.set(xlabel="samples", ylabel="best value")
+    else:
+        playing = "samples_per_step" in settings
+        ax.set(xlabel="samples", ylabel="reward so far" if playing else "best reward")
+    if ax.get_xscale() == "linear":
+        count_along(ax.xaxis)
+    if label is not None:
+        ax.legend()
+    return ax
+
+
+def plot_histogram(
+    run: Any, ax: Axes | None = None, *, of: str = "reward", n_bins: int = 20
+) -> Axes:
+    """Plot how the living walkers' "reward", "distance" or "virtual_reward" is spread.
+
+    Rewards are returns as they stand. The other two are those of the last selection.
+    """
+    walkers, n_bins = walkers_of(run), check_int("n_bins", n_bins)
+    values = walkers.states.per_walker(_FIELDS[check_choice("of", of, _FIELDS)])
+    values = values[~walkers.env_states.oobs & np.isfinite(values)]
+    counts, edges = np.histogram(values, n_bins, span_of(values))
+    ax = axes_or_new(ax)
+    ax.stairs(counts, edges, fill=True, color=WALKERS)
+    name = "value" if of == "reward" and function_of(run) else of.replace("_", " ")
+    ax.set(xlabel=name, ylabel="walkers")
+    ax.locator_params(axis="x", nbins=5)
+    count_along(ax.yaxis)
+    return ax
+
+
+def plot_action_weights(
+    run: Any, ax: Axes | None = None, *, names: Sequence[str] | None = None
+) -> Axes:
+    """Plot the share of walkers behind each discrete action, and mark the action chosen.
+
+    Args:
+        run: A ``Decision``, or a ``StepSwarm`` for its last one.
+        ax: Where to draw.
+        names: What to call the actions. By default their numbers, or an Atari game's own names.
+    """
+    decision = getattr(run, "decision", run)
+    if not isinstance(decision, Decision):
+        raise InvalidValueError(
+            f"This {type(run).__name__} holds no decision: pass a Decision, or a StepSwarm that "
+            "has made one."
+        )
+    if decision.weights is None:
+        raise InvalidValueError("Only Discrete actions have weights: use plot_tree for others.")
+    weights, env = decision.weights, getattr(run, "env", None)
+    start = 0 if env is None else env.action_space.start
+    actions = start + np.arange(len(weights))
+    if names is None:
+        names = getattr(env, "action_names", None)
+    elif len(names) != len(weights):
+        raise InvalidValueError(f"names={names!r}: give one for each of {len(weights)} actions.")
+    # A bare Decision does not say where the actions start, but the one chosen has some weight.
+    chosen = (actions == decision.action) & (weights > 0)
+    ax = axes_or_new(ax)
+    held = weights > 0
+    ax.barh(actions[held], weights[held], color=np.where(chosen, BEST, WALKERS)[held])
+    if len(actions) <= _MOST_LABELS:
+        ax.set_yticks(actions, actions if names is None else names)
+        ax.tick_params(axis="y", labelsize="x-small" if len(actions) > 10 else "medium")
+    ax.set(xlim=(0, 1), ylim=(actions[-1] + 0.6, actions[0] - 0.6))
+    ax.set(xlabel="share of walkers (orange: chosen)", ylabel="first action")
+    return ax

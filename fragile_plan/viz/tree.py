@@ -1,0 +1,119 @@
+"""The search tree, with its best path."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from fragile_plan.checks import check_choice, check_int
+from fragile_plan.errors import InvalidValueError
+from fragile_plan.step_swarm import StepSwarm
+from fragile_plan.tree import Tree
+from fragile_plan.viz._common import (
+    BEST,
+    FADED,
+    WALKERS,
+    axes_or_new,
+    count_along,
+    function_of,
+    walkers_of,
+)
+
+
+def plot_tree(
+    run: Any, ax: Axes | None = None, *, y: str = "branches", max_branches: int = 300
+) -> Axes:
+    """Plot the paths that a swarm holds, against simulator steps from its root.
+
+    A swarm forgets lines that died out, unless it was built with ``prune_tree=False``.
+
+    Args:
+        run: A ``Swarm``, or a ``StepSwarm`` for its look-ahead.
+        ax: Where to draw.
+        y: "branches" spreads the paths apart; "reward" shows the return along each.
+        max_branches: Draw an even sample of this many living lines, and as many others.
+    """
+    walkers, limit = walkers_of(run), check_int("max_branches", max_branches)
+    y = check_choice("y", y, ("branches", "reward"))
+    if function_of(run) is not None:
+        raise InvalidValueError("A search of a function has no paths: use plot_walkers.")
+    tree: Tree = run.tree
+    ids = walkers.states.id_walkers
+    best = ids[walkers.get_best_index()] if isinstance(run, StepSwarm) else run._best_path()[1]
+    leaves = np.setdiff1d(np.arange(len(tree)), tree.parents)
+    tips = np.unique(ids[~walkers.env_states.oobs & (ids >= 0)])
+    on_best = _ancestry(tree, np.array([best]))
+    living = _ancestry(tree, _sample(tips, limit))
+    dead = _ancestry(tree, _sample(np.setdiff1d(leaves, tips), limit))
+
+    nodes = np.flatnonzero(on_best | living | dead)
+    # From here on a node is its position among those drawn.
+    parents = np.where(tree.parents[nodes] < 0, -1, np.searchsorted(nodes, tree.parents[nodes]))
+    steps = _summed(parents, tree.dts[nodes])
+    if y == "branches":
+        heights = _spread(parents)
+    elif run.settings.accumulate_rewards:
+        heights = _summed(parents, tree.rewards[nodes])
+    else:
+        heights = tree.rewards[nodes]
+
+    ax = axes_or_new(ax)
+    for shown, color, width, label in (
+        (dead & ~living, FADED, 0.7, "died out"),
+        (living, WALKERS, 0.8, "living"),
+        (on_best, BEST, 2.0, "best path"),
+    ):
+        ends = np.flatnonzero(shown[nodes] & (parents >= 0))
+        if len(ends):
+            # One line broken by NaNs draws far faster than a line for each move.
+            gaps = np.full(len(ends), np.nan)
+            xs, ys = (np.column_stack([v[parents[ends]], v[ends], gaps]) for v in (steps, heights))
+            ax.plot(xs.ravel(), ys.ravel(), color=color, linewidth=width, label=label)
+    ax.set(xlabel="simulator steps from the root", ylabel=y)
+    count_along(ax.xaxis)
+    if y == "branches":
+        ax.set_yticks([])
+    if (parents >= 0).any():
+        above: Any = {"loc": "lower left", "bbox_to_anchor": (0, 1), "borderaxespad": 0}
+        ax.legend(
+            ncols=3, fontsize="small", frameon=False, columnspacing=1, handlelength=1, **above
+        )
+    return ax
+
+
+def _sample(nodes: np.ndarray, limit: int) -> np.ndarray:
+    return nodes[np.linspace(0, len(nodes) - 1, min(limit, len(nodes))).astype(int)]
+
+
+def _ancestry(tree: Tree, tips: np.ndarray) -> np.ndarray:
+    """Return which nodes, (nodes,), lie on the way to one of ``tips``."""
+    marked, parents = np.zeros(len(tree), dtype=bool), tree.parents
+    for node in tips.tolist():
+        while node >= 0 and not marked[node]:
+            marked[node] = True
+            node = parents.item(node)
+    return marked
+
+
+def _summed(parents: np.ndarray, amounts: np.ndarray) -> np.ndarray:
+    """Return the sum of ``amounts`` from below the root down to each node."""
+    sums = amounts.tolist()
+    for node, parent in enumerate(parents.tolist()):
+        sums[node] = 0.0 if parent < 0 else sums[node] + sums[parent]
+    return np.array(sums)
+
+
+def _spread(parents: np.ndarray) -> np.ndarray:
+    """Return heights at which no lines cross: a row for each leaf, and a node amid its leaves."""
+    above = parents.tolist()
+    # The last entry, which the parent -1 names, stands for a parent of all roots.
+    n_leaves, first_free = [0] * (len(above) + 1), [0] * (len(above) + 1)
+    for node in reversed(range(len(above))):
+        n_leaves[node] = n_leaves[node] or 1
+        n_leaves[above[node]] += n_leaves[node]
+    heights = []
+    for node, parent in enumerate(above):
+        first_free[node] = first_free[parent]
+        first_free[parent] += n_leaves[node]
+        heights.append(first_free[node] + (n_leaves[node] - 1) / 2)
+    return np.array(heights)
