@@ -1,11 +1,10 @@
 """What one decision may spend, and the shape of a swarm that spends it."""
 
 import math
-import os
 import time
 
 # Look-ahead over the square root of the budget. The rest goes to the number of walkers.
-_DEPTH_SHARE = float(os.environ.get("FP_DS", 0.77))
+_DEPTH_SHARE = 0.77
 # The share of a deadline that goes to searching. The rest is for deciding and for bad luck.
 _TIME_SHARE = 0.85
 

@@ -11,6 +11,8 @@ DistanceFunction = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 # Comparing every pair of whole screens would cost more than emulating them.
 _MAX_AXES = 1024
+# The share of walkers that niching shields from cloning. Left to chance, a niche soon empties.
+_CHAMPION_SHARE = 0.3
 _NATIVE_TYPES = frozenset(map(np.dtype, (np.uint8, np.float32, np.float64)))
 
 
@@ -45,21 +47,32 @@ def niche_scores(
     """Return stand-ins, each (n,), for return and distance that keep the best of every region.
 
     A walker is redundant when a better one is near, so its distance is that to the nearest better
-    walker, whose index goes into ``companions``. That is weighted by the squared distance from the
-    swarm's centre, since the edge is where new ground is won. Returns count by rank, so that a few
-    very bad walkers do not make all the good ones look alike.
+    walker, whose index goes into ``companions``. Returns count by rank, so that a few very bad
+    walkers do not make all the good ones look alike. Where they are all equal, new ground is all
+    that there is to win, and distances are weighted by the squared distance from the centre.
     """
-    outwardness = np.einsum("ij,ij->i", points, points).astype(np.float64).reshape(-1, group)
-    ranking = np.lexsort((-outwardness, -merits.reshape(-1, group), spent.reshape(-1, group)))
+    by_group = merits.reshape(-1, group)
+    outwardness = np.einsum("ij,ij->i", points, points).reshape(-1, group)
+    ranking = np.lexsort((-outwardness, -by_group, spent.reshape(-1, group)))
     ranking += np.arange(0, len(merits), group)[:, None]
-    ranks, distances = np.empty((2, len(merits)))
-    distance.log_ranks(merits, ranking, ranks)
-    distance.nearest_better_distances.for_size(group)(points, ranking, spent, companions, distances)
+    ranks, distances = np.empty((2, *by_group.shape))
+    distance.log_ranks(merits, ranking, ranks.reshape(-1))
+    distance.nearest_better_distances.for_size(group)(
+        points, ranking, spent, companions, distances.reshape(-1)
+    )
+    unrivalled = distances < 0
+    flat = ((by_group == merits[ranking[:, :1]]) | (by_group == -np.inf)).all(axis=1, keepdims=True)
+    distances *= np.where(flat, outwardness, 1.0)
     # Those with nobody above them are as far out as anyone.
-    unrivalled = (distances == np.finfo(np.float64).max).reshape(-1, group)
-    weighted = np.where(unrivalled, 0.0, distances.reshape(-1, group)) * outwardness
-    widest = np.fmax.reduce(weighted, axis=1, keepdims=True)
-    return ranks, np.where(unrivalled, widest, weighted).reshape(-1)
+    widest = np.fmax.reduce(distances, axis=1, keepdims=True, initial=0.0)
+    return ranks.reshape(-1), np.where(unrivalled, widest, distances).reshape(-1)
+
+
+def champions(distances: np.ndarray, group: int) -> np.ndarray:
+    """Return the indices of the walkers that are furthest from any better one in their group."""
+    by_group = np.fmax(distances.reshape(-1, group), 0.0)
+    place = int((1 - _CHAMPION_SHARE) * (group - 1))
+    return np.flatnonzero(by_group > np.partition(by_group, place, axis=1)[:, place, None])
 
 
 def custom_distances(

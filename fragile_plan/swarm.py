@@ -1,7 +1,6 @@
 """The search for one good path. ``Swarm.run_step`` is the epoch that everything else repeats."""
 
 import math
-import os
 from functools import partial
 from typing import Any, ClassVar, Unpack
 
@@ -26,7 +25,7 @@ from fragile_plan.tree import Tree
 from fragile_plan.walkers import NO_LIMIT, Population, Walkers
 
 # Simulator steps between selections. Selecting at every step kills all who pay now to gain later.
-_STEPS_BETWEEN_CLONING = int(os.environ.get("FP_CI", 4))
+_STEPS_BETWEEN_CLONING = 2
 _RIVALS = 4
 _KEY_STRIDE, _KEY_MASK = 0x2545F4914F6CDD1D, 2**63 - 1
 _SAVED = ("depth", "rolled_over", "_key", "_proposed", "_n_moves", "_n_losses", "_rewarded_at")

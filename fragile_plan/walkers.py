@@ -11,6 +11,7 @@ from fragile_plan.distances import (
     DistanceFunction,
     as_points,
     as_rows,
+    champions,
     custom_distances,
     niche_scores,
 )
@@ -219,9 +220,14 @@ class Walkers:
             self._ancestors,
         )
         if keepers is not None:
-            self._ancestors[keepers] = keepers
-            states.will_clone[keepers] = states.clone_probs[keepers] = 0
+            self._shield(keepers)
+        if self.niching and self.distance_function is None and self.distance_scale:
+            self._shield(champions(states.distances, self.group))
         self._cloner.apply(self._ancestors)
+
+    def _shield(self, rows: np.ndarray) -> None:
+        self._ancestors[rows] = rows
+        self.states.will_clone[rows] = self.states.clone_probs[rows] = 0
 
     def revive(self, key: int) -> None:
         """Replace the dead by copies of random living walkers, and leave the living alone."""

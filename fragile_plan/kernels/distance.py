@@ -112,7 +112,7 @@ def _nearest_in_hand(
         companions[hand[rank]] = hand[nearest]
         out[hand[rank]] = np.sqrt(squares[nearest])
     companions[hand[0]] = hand[0]
-    out[hand[0]] = np.finfo(np.float64).max
+    out[hand[0]] = -1.0
 
 
 @ThreadedKernel
@@ -125,7 +125,7 @@ def nearest_better_distances(
 ) -> None:
     """Write each walker's distance to the nearest walker that ranks above it, and who that is.
 
-    The best walker gets the largest float, and ``spent`` ones get NaN.
+    The best walker gets -1, and ``spent`` ones get NaN.
 
     Args:
         points: (n, d) float32, all finite.

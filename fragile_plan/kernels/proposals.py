@@ -64,14 +64,16 @@ def drift(
     radius: np.ndarray,
     dts: np.ndarray,
     styles: np.ndarray,
+    noise: np.ndarray,
     actions: np.ndarray,
     longest: float,
     smallest: float,
     largest: float,
     restyle: float,
 ) -> None:
-    """Move each action, (n, k), one step of a first-order autoregressive process, and clip it.
+    """Move ``noise``, (n, k), one step of an autoregressive process, and make actions of it.
 
+    Only the actions are clipped, so that large noise holds them at a bound for many steps.
     A walker's style, (n, 2), is the size of its noise and how long that stays correlated. Styles
     are cloned, and now and then drawn anew, so that the swarm finds those that suit.
     """
@@ -83,8 +85,8 @@ def drift(
             styles[i, 0] = largest * (smallest / largest) ** (uniform(style_key, 3 * i + 1) ** 2)
             styles[i, 1] = 1.0 - longest ** -uniform(style_key, 3 * i + 2)
         memory = 0.0 if fresh else styles[i, 1] ** dts[i]
-        size = styles[i, 0] * np.sqrt(1.0 - memory * memory)
+        size = np.sqrt(1.0 - memory * memory)
         for axis in range(width):
-            noise = size * radius[axis] * normal(key, i * width + axis)
-            action = centre[axis] + memory * (actions[i, axis] - centre[axis]) + noise
+            noise[i, axis] = memory * noise[i, axis] + size * normal(key, i * width + axis)
+            action = centre[axis] + radius[axis] * styles[i, 0] * noise[i, axis]
             actions[i, axis] = min(max(action, low[axis]), high[axis])

@@ -1,6 +1,5 @@
 """Models for ``Box`` actions."""
 
-import os
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from fragile_plan.kernels.proposals import drift
 from fragile_plan.models.base import KeyedModel
 from fragile_plan.states import StateDict, StatesEnv, StatesModel
 
-_DRIFT = [float(x) for x in os.environ.get("FP_DRIFT", "32,0.05,2,0.2").split(",")]
+_DRIFT = [32.0, 0.03, 8.0, 0.1]
 
 
 class _BoxModel(KeyedModel):
@@ -100,8 +99,9 @@ class CorrelatedContinuous(_BoxModel):
         self._box = (low, high, centre, np.where(closed, half_high - half_low, 1.0))
 
     def get_params_dict(self) -> StateDict:
-        return super().get_params_dict() | {"noise_styles": {"dtype": np.float64, "size": (2,)}}
+        memory = {"noise_styles": {"size": (2,)}, "noise": {"size": (self.bounds.low.size,)}}
+        return super().get_params_dict() | memory
 
     def _draw(self, key: int, env_states: StatesEnv | None, moves: StatesModel) -> None:
         actions = moves.actions.reshape(moves.n, -1)
-        drift(key, *self._box, moves.dt, moves["noise_styles"], actions, *_DRIFT)
+        drift(key, *self._box, moves.dt, moves["noise_styles"], moves["noise"], actions, *_DRIFT)

@@ -1,6 +1,5 @@
 """Models for ``Discrete``, ``MultiDiscrete`` and ``MultiBinary`` actions."""
 
-import os
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,8 @@ from fragile_plan.models.base import KeyedModel
 from fragile_plan.states import StateDict, StatesEnv, StatesModel
 
 DISCRETE_SPACES = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
-_LONGEST_HOLD = float(os.environ.get("FP_HOLD", 32))
+# In simulator steps.
+_LONGEST_HOLD = 32.0
 
 
 class DiscreteUniform(KeyedModel):
