@@ -32,7 +32,7 @@ UNBROKEN = walk(Faulty())
 
 @pytest.fixture(scope="module")
 def shared(ray_cluster, tmp_path_factory):  # noqa: F811
-    with with_workers(Faulty(tmp_path_factory.mktemp("orders")), "ray") as env:
+    with with_workers(Faulty(tmp_path_factory.mktemp("orders"), ballast=60_000), "ray") as env:
         yield env
 
 

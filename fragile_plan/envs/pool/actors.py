@@ -10,6 +10,7 @@ import site
 import sys
 import tempfile
 import threading
+import zlib
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future
 from functools import cache, partial
@@ -24,6 +25,10 @@ from fragile_plan.errors import import_extra
 _HOME_VARIABLES = ("HOME", "USERPROFILE")
 _REAL = "FRAGILE_PLAN_REAL_"
 _CLOSE_SECONDS = 3.0
+# Ray passes anything larger through its object store, which costs several more round trips.
+_INLINE_BYTES = 100_000
+_SAMPLE_BYTES = 32_000
+_COMPRESSED = b"z"  # No pickle starts with it.
 
 
 def import_ray() -> ModuleType:
@@ -116,6 +121,20 @@ def launch_actors(count: int, *, options: Mapping[str, Any]) -> list["ActorWorke
     return [ActorWorker(ray, actor_class.remote(folders)) for _ in range(count)]
 
 
+def _shrink(message: bytes) -> bytes:
+    """Compress a large message. Emulator states shrink more than tenfold."""
+    if len(message) < _INLINE_BYTES:
+        return message
+    sample = message[len(message) // 2 :][:_SAMPLE_BYTES]
+    if 2 * len(zlib.compress(sample, level=1)) > len(sample):
+        return message
+    return _COMPRESSED + zlib.compress(message, level=1)
+
+
+def _restore(message: bytes) -> bytes:
+    return zlib.decompress(message[1:]) if message.startswith(_COMPRESSED) else message
+
+
 class _Actor:
     def __init__(self, folders: list[str]) -> None:
         # On the driver's machine, or a shared disk, this finds the user's own modules.
@@ -125,7 +144,7 @@ class _Actor:
         self._server = Server()
 
     def answer(self, message: bytes) -> bytes:
-        return self._server.answer(message)
+        return _shrink(self._server.answer(_restore(message)))
 
     def close(self) -> None:
         self._server.close()
@@ -133,7 +152,7 @@ class _Actor:
 
 def _forward(deliver: Deliver, future: "Future[bytes]") -> None:
     error = future.exception()
-    deliver(future.result() if error is None else _describe(error))
+    deliver(_restore(future.result()) if error is None else _describe(error))
 
 
 def _describe(error: BaseException) -> str:
@@ -160,7 +179,7 @@ class ActorWorker:
             deliver("was lost when Ray shut down")
             return
         try:
-            future = self._actor.answer.remote(message).future()
+            future = self._actor.answer.remote(_shrink(message)).future()
         except Exception as error:  # noqa: BLE001 (Ray has no class for a stale handle)
             deliver(_describe(error))
         else:

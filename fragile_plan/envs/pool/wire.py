@@ -127,6 +127,7 @@ class Server:
 
     def close(self) -> None:
         """Let the resident release what it holds."""
+        gc.unfreeze()
         if self._resident is not None:
             self._resident.close()
 
