@@ -129,7 +129,7 @@ class Islands(Run):
         limits, n = self._limits, self.n_islands
         # A round that a stop cut short is finished first, so that resuming changes nothing.
         done = self.epoch % self.interval
-        epochs = min(self.interval - done, (limits["max_epochs"] or math.inf) - self.epoch)
+        epochs = int(min(self.interval - done, (limits["max_epochs"] or math.inf) - self.epoch))
         samples = seconds = None
         if limits["max_samples"] is not None:
             samples = max(limits["max_samples"] - self.n_samples, 0) // n

@@ -3,7 +3,7 @@
 import pytest
 
 import fragile_plan as fp
-from tests.data.make_samples import EPOCHS, FOLDER, SAMPLES, bowl, write_samples
+from tests.data.make_samples import EPOCHS, FOLDER, bowl, write_sample
 
 RUNS = {
     "swarm": fp.Swarm,
@@ -13,26 +13,36 @@ RUNS = {
 }
 
 
-@pytest.fixture(scope="module", params=["committed", "written now"])
-def folder(request, tmp_path_factory):
-    if request.param == "committed":
-        return FOLDER
-    folder = tmp_path_factory.mktemp("samples")
-    write_samples(folder)
-    return folder
+def samples(name, folder):
+    """Return every committed version of a format, and a file written now."""
+    committed = list(FOLDER.glob(f"{name}-v*.fmc"))
+    assert committed
+    write_sample(name, folder)
+    return [*committed, *folder.iterdir()]
 
 
-@pytest.mark.parametrize("name", SAMPLES)
-def test_every_version_of_a_format_opens(folder, name):
-    paths = list(folder.glob(f"{name}-v*.fmc"))
-    assert paths
-    for path in paths:
-        if name == "result":
-            result = fp.Result.load(path)
-            assert result.replay() == result.reward == EPOCHS
-            continue
+def test_results_replay(tmp_path):
+    for path in samples("result", tmp_path):
+        result = fp.Result.load(path)
+        assert result.replay() == result.reward == EPOCHS
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_checkpoints_resume(name, tmp_path):
+    for path in samples(name, tmp_path):
         run = RUNS[name].load(path, env=bowl() if name == "function-mapper" else None)
         assert run.epoch == EPOCHS
         result = run.resume(max_epochs=2 * EPOCHS)
         assert result.n_epochs == 2 * EPOCHS
         assert result.replay() == pytest.approx(result.reward)
+
+
+def test_training_goes_on(tmp_path):
+    pytest.importorskip("torch")
+    from fragile_plan.learning import ExpertIteration
+
+    for path in samples("training", tmp_path):
+        with ExpertIteration.load(path, show_pbar=False) as training:
+            before = training.n_episodes
+            training.run(max_episodes=3)
+            assert training.n_episodes > before > 0

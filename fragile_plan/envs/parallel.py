@@ -140,8 +140,8 @@ class PooledEnv(Environment):
         # A worker that is new, or that stands in for another, needs its share in full.
         if missed := [at for at, outcome in enumerate(outcomes) if outcome is None]:
             whole = [split(env_states, shares[at][0], dts[shares[at][0]], 1)[0] for at in missed]
-            for at, share, outcome in zip(missed, whole, run(whole), strict=True):
-                shares[at], outcomes[at] = share, outcome
+            for at, resent, outcome in zip(missed, whole, run(whole), strict=True):
+                shares[at], outcomes[at] = resent, outcome
         self._take_note(outcomes)
         for (rows, share), (walkers, taken, _, _) in zip(shares, outcomes, strict=True):
             env_states.put(rows, walkers)

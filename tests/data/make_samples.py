@@ -30,7 +30,18 @@ def _finished(run):
     return run
 
 
+def _training():
+    from fragile_plan.learning import ExpertIteration
+
+    tiny = {"n_envs": 2, "chunk_length": 4, "n_walkers": 2, "step_epochs": 2, "hidden": (4,)}
+    memory = {"batch_size": 4, "replay_capacity": 16, "test_episodes": 1}
+    training = ExpertIteration("CartPole-v1", seed=0, show_pbar=False, **tiny, **memory)
+    training.run(max_episodes=1)
+    return training
+
+
 SAMPLES = {
+    "training": _training,
     "result": lambda: fp.Swarm("CartPole-v1", n_walkers=4, **_OPTIONS).run(),
     "swarm": lambda: _finished(fp.Swarm("Pendulum-v1", n_walkers=4, **_OPTIONS)),
     "step-swarm": lambda: _finished(fp.StepSwarm("CartPole-v1", samples_per_step=4, **_OPTIONS)),
@@ -41,12 +52,12 @@ SAMPLES = {
 }
 
 
-def write_samples(folder, force=False):
-    for name, build in SAMPLES.items():
-        path = Path(folder, f"{name}-v{VERSION}.fmc")
-        if force or not path.exists():
-            build().save(path)
+def write_sample(name, folder, force=False):
+    path = Path(folder, f"{name}-v{VERSION}.fmc")
+    if force or not path.exists():
+        SAMPLES[name]().save(path)
 
 
 if __name__ == "__main__":
-    write_samples(FOLDER, force="--force" in sys.argv)
+    for name in SAMPLES:
+        write_sample(name, FOLDER, force="--force" in sys.argv)
