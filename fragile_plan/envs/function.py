@@ -107,12 +107,31 @@ class Function(Environment):
             outside[rows] = as_numbers(flags, rows.shape, "custom_domain_check") != 0
         return outside
 
-    def sample(self, n_points: int, rng: np.random.Generator) -> np.ndarray:
-        """Return points, (n_points, D), drawn uniformly from the domain."""
-        box = start_box(self.bounds)
+    def checked_start(self, x0: Any) -> np.ndarray:
+        """Return ``x0`` as a point, (D,), clipped to the bounds, or say what is wrong with it."""
+        try:
+            point = np.array(x0, dtype=np.float64).reshape(self.shape)
+        except (TypeError, ValueError):
+            point = np.array(np.nan)
+        if not np.isfinite(point).all():
+            raise InvalidValueError(
+                f"x0={x0!r:.80}: pass finite numbers of shape {self.shape}, as the bounds have."
+            )
+        point = self.bounds.clip(point)
+        if self.outside(point[None])[0]:
+            raise InvalidValueError(f"x0={x0!r:.80} is outside the domain: start inside it.")
+        return point
+
+    def sample(
+        self, n_points: int, rng: np.random.Generator, x0: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Return points, (n_points, D), drawn uniformly from the domain; near ``x0`` if it is open."""
+        box = start_box(self.bounds, x0)
         points, drawn = np.empty((0, *self.shape)), 0
         while len(points) < n_points:
             if drawn > _DOMAIN_DRAWS:
+                if x0 is not None:
+                    points = np.concatenate([points, x0[None]])
                 if len(points):
                     return points[np.arange(n_points) % len(points)]
                 raise InvalidValueError(
@@ -142,6 +161,19 @@ class Function(Environment):
             gradients = self.jac(points.copy())
         return values, as_numbers(gradients, points.shape, f"The gradient of {self.name}")
 
+    def probe(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
+        """Like ``evaluate``, with NaN outside the domain. Also return which, (n,), were inside."""
+        inside = ~self.outside(points)
+        if np.count_nonzero(inside) == len(points):
+            return *self.evaluate(points), inside
+        values = np.full(len(points), np.nan)
+        gradients = None if self.jac is None else np.zeros(points.shape)
+        if inside.any():
+            values[inside], known = self.evaluate(points[inside])
+            if gradients is not None:
+                gradients[inside] = known
+        return values, gradients, inside
+
     def unevaluated(self, points: np.ndarray) -> StatesEnv:
         """Return walkers at ``points``, (n, D), with a reward of 0 and no evaluation spent."""
         n = len(points)
@@ -161,17 +193,14 @@ class Function(Environment):
         rng = np.random.default_rng(check_seed(seed))
         walkers = self.unevaluated(self.sample(check_int("batch_size", batch_size), rng))
         if self.function is not None:
-            self._score(walkers, np.arange(walkers.n))
+            self._score(walkers)
         return walkers
 
     def step(self, model_states: StatesModel, env_states: StatesEnv) -> StatesEnv:
         """Move each walker by its action. The field ``n_steps`` counts the evaluations made."""
         walkers = self.unevaluated(self.destinations(model_states, env_states))
         walkers.rewards[:] = env_states.rewards
-        walkers.oobs[:] = self.outside(walkers.states)
-        n_steps = (~walkers.oobs).astype(np.int64)
-        self._score(walkers, np.flatnonzero(n_steps))
-        walkers.update(n_steps=n_steps)
+        walkers.update(n_steps=self._score(walkers).astype(np.int64))
         return walkers
 
     def destinations(self, model_states: StatesModel, env_states: StatesEnv) -> np.ndarray:
@@ -190,12 +219,11 @@ class Function(Environment):
         placed = env_states.states.shape[1:] == self.shape
         return env_states.per_walker("states" if placed else "observs") + moves
 
-    def _score(self, walkers: StatesEnv, rows: np.ndarray) -> None:
-        if not len(rows):
-            return
-        values, gradients = self.evaluate(walkers.states[rows])
-        finite = np.isfinite(values)
-        walkers.rewards[rows[finite]] = values[finite]
-        walkers.oobs[rows] = ~finite
+    def _score(self, walkers: StatesEnv) -> np.ndarray:
+        """Evaluate the walkers in place, and return for which, (n,), the function was called."""
+        values, gradients, inside = self.probe(walkers.states)
+        walkers.oobs[:] = ~np.isfinite(values)
+        np.copyto(walkers.rewards, values, where=~walkers.oobs)
         if gradients is not None:
-            walkers["gradients"][rows] = gradients
+            walkers["gradients"][:] = gradients
+        return inside

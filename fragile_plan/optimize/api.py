@@ -1,0 +1,196 @@
+"""``minimize``, and the same as a method of ``scipy.optimize.minimize``."""
+
+import inspect
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy.optimize import OptimizeResult
+
+from fragile_plan import checks
+from fragile_plan.bounds import Bounds, as_bounds
+from fragile_plan.errors import InvalidValueError
+from fragile_plan.optimize.mapper import FunctionMapper
+from fragile_plan.optimize.objective import Objective, OutOfTime, as_function
+
+_MESSAGES = {
+    "reward_limit": "The target was reached.",
+    "max_samples": "The budget of evaluations was spent.",
+    "max_seconds": "The time limit was reached.",
+    "finished": "The bounds hold a single point.",
+    "all_dead": "No new point lay in the domain.",
+    "callback": "The callback stopped the search.",
+    "interrupted": "The search was interrupted.",
+    "terminated": "The search was terminated.",
+}
+_ORDINARY_ENDS = ("reward_limit", "max_samples", "max_seconds", "finished")
+
+
+def minimize(
+    fun: Callable[..., Any],
+    bounds: Any,
+    *,
+    x0: Any = None,
+    args: Any = (),
+    jac: Callable[..., Any] | bool | None = None,
+    max_evals: int | None = None,
+    target: float | None = None,
+    max_seconds: float | None = None,
+    seed: int | np.random.Generator | None = None,
+    vectorized: bool = False,
+    workers: int | str = 1,
+    callback: Callable[..., Any] | None = None,
+) -> OptimizeResult:
+    """Search for the global minimum of ``fun`` within ``bounds``. Ctrl-C returns the best so far.
+
+    Args:
+        fun: ``fun(x, *args)`` maps a point, (D,), to a number. It is never called outside the
+            bounds, and may return NaN where it fails. A Numba function is called from compiled code.
+        bounds: (low, high) pairs, SciPy's ``Bounds`` or a Gymnasium ``Box``. None leaves a side
+            open; with ``x0``, it may stand for all of them.
+        x0: A point to start from. It is clipped to the bounds and evaluated first.
+        args: Further arguments of ``fun`` and ``jac``.
+        jac: The gradient, called like ``fun``; or True if ``fun`` returns (value, gradient).
+        max_evals: The budget, which is never exceeded and which the search plans for. By default
+            2,000 x D, or no limit if ``max_seconds`` is given.
+        target: Stop at the end of the batch in which a value is this low.
+        max_seconds: Stop after this long.
+        seed: Fixes the result, whatever ``workers`` is.
+        vectorized: ``fun`` maps a batch, (n, D), to (n,), and ``jac`` to (n, D).
+        workers: Processes that evaluate ``fun``, or "ray".
+        callback: Called after each batch with the best point, or with an ``OptimizeResult`` if its
+            parameter is named ``intermediate_result``. Return True or raise ``StopIteration`` to stop.
+
+    Returns:
+        ``x`` and ``fun``, the best finite point ever evaluated; ``nfev``, ``nit`` (batches),
+        ``success``, ``status``, ``message``, ``seed``; ``n_nonfinite``, the values that were NaN or
+        infinite; ``history``, (k, 2), evaluations and the best value by then; and ``minima``, (m,
+        D), with ``minima_values``, the distinct good minima met. ``success`` is False if no value
+        was finite, if a ``target`` was missed, or if the search was cut short.
+    """
+    checks.check_callable("fun", fun)
+    vectorized = checks.check_bool("vectorized", vectorized)
+    if isinstance(seed, np.random.Generator):
+        seed = int(seed.integers(2**63))
+    args = args if isinstance(args, tuple) else (args,)
+    function = as_function(fun, _bounds_for(bounds, x0), args, jac, vectorized)
+    options: dict[str, Any] = {
+        "max_samples": None if max_evals is None else checks.check_int("max_evals", max_evals),
+        "reward_limit": None if target is None else checks.check_float("target", target),
+        "callbacks": [] if callback is None else [_watcher(callback)],
+        "max_seconds": max_seconds,
+        "seed": seed,
+        "workers": workers,
+    }
+    with FunctionMapper(function, x0=x0, show_pbar=False, **options) as mapper:
+        objective = function.function
+        if isinstance(objective, Objective) and max_seconds is not None and mapper.env is function:
+            objective.deadline = time.perf_counter() + max_seconds
+        try:
+            reason = mapper.resume().stop_reason
+        except OutOfTime:
+            reason = "max_seconds"
+        if isinstance(objective, Objective) and objective.unfinished:
+            points, values = zip(*objective.unfinished, strict=True)
+            mapper.immigrate(points, values)
+            mapper.n_samples += len(values)
+        return optimize_result(mapper, reason)
+
+
+def _bounds_for(bounds: Any, x0: Any) -> Bounds:
+    """Return the bounds, with one for all axes spread over those of ``x0``."""
+    if bounds is None and x0 is None:
+        raise InvalidValueError("bounds=None: give (low, high) pairs, or an x0 to search around.")
+    box = Bounds() if bounds is None else as_bounds(bounds)
+    if x0 is not None and box.shape == (1,) and not isinstance(bounds, list | tuple):
+        return Bounds(low=box.low, high=box.high, shape=np.shape(x0) or (1,))
+    return box
+
+
+def _watcher(callback: Callable[..., Any]) -> Callable[[FunctionMapper], bool]:
+    """Return a swarm's callback that calls one written for SciPy."""
+    try:
+        names = list(inspect.signature(checks.check_callable("callback", callback)).parameters)
+    except ValueError as error:  # Some built-in functions have no signature.
+        if isinstance(error, InvalidValueError):
+            raise
+        names = []
+
+    def watch(mapper: FunctionMapper) -> bool:
+        x, value = mapper.best_obs, mapper.best_reward
+        try:
+            if names == ["intermediate_result"]:
+                so_far = OptimizeResult(x=x, fun=value, nfev=mapper.n_samples, nit=mapper.epoch)
+                verdict = callback(intermediate_result=so_far)
+            else:
+                # Differential evolution also passes how far its population has converged.
+                verdict = callback(x, 0.0) if names[1:] == ["convergence"] else callback(x)
+        except StopIteration:
+            return True
+        return isinstance(verdict, bool | np.bool_) and bool(verdict)
+
+    return watch
+
+
+def optimize_result(mapper: FunctionMapper, reason: str) -> OptimizeResult:
+    """Return what ``mapper`` has found, having stopped for ``reason``, in SciPy's form."""
+    value, target = mapper.best_reward, mapper.settings.reward_limit
+    reached = target is not None and value <= target
+    message = _MESSAGES.get("reward_limit" if reached else reason, f"Stopped by {reason}.")
+    success = reached or (target is None and reason in _ORDINARY_ENDS and math.isfinite(value))
+    if not math.isfinite(value):
+        message = f"Found no finite value in {mapper.n_samples} evaluations. {message}"
+    elif mapper.n_nonfinite:
+        message += f" {mapper.n_nonfinite} of the values were not finite."
+    if target is not None and not reached:
+        message += " The target was not reached."
+    minima, minima_values = mapper.minima()
+    return OptimizeResult(
+        x=mapper.best_obs,
+        fun=value,
+        nfev=mapper.n_samples,
+        nit=mapper.epoch,
+        success=success,
+        status=int(not success),
+        message=message,
+        n_nonfinite=mapper.n_nonfinite,
+        history=mapper.result().history,
+        minima=minima,
+        minima_values=minima_values,
+        seed=mapper.settings.seed,
+    )
+
+
+def scipy_method(
+    fun: Callable[..., Any],
+    x0: Any,
+    args: Any = (),
+    *,
+    jac: Any = None,
+    bounds: Any = None,
+    constraints: Any = (),
+    callback: Callable[..., Any] | None = None,
+    **options: Any,
+) -> OptimizeResult:
+    """``minimize``, for ``scipy.optimize.minimize(fun, x0, method=scipy_method, options=...)``.
+
+    The options are ``max_evals`` (or SciPy's ``maxfev`` or ``maxfun``), ``target``,
+    ``max_seconds``, ``seed``, ``vectorized`` and ``workers``. Hessians, ``tol`` and ``disp`` are
+    ignored, and constraints are refused.
+    """
+    if constraints:
+        raise InvalidValueError(
+            "scipy_method takes no constraints: return NaN from the objective where they fail."
+        )
+    for ignored in ("hess", "hessp", "tol", "disp"):
+        options.pop(ignored, None)
+    for alias in {"maxfev", "maxfun"} & set(options):
+        options.setdefault("max_evals", options.pop(alias))
+    known = ("max_evals", "target", "max_seconds", "seed", "vectorized", "workers")
+    checks.check_option_names("scipy_method", options, known)
+    # For jac=True SciPy passes a pair that shares only its last call; a batch would pay twice.
+    if getattr(jac, "__self__", None) is fun and type(fun).__name__ == "MemoizeJac":
+        fun, jac = vars(fun)["fun"], True
+    return minimize(fun, bounds, x0=x0, args=args, jac=jac, callback=callback, **options)

@@ -1,0 +1,123 @@
+"""Turns an objective written for SciPy, one point at a time, into a function of a batch."""
+
+import functools
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+from numba.core.errors import NumbaError
+from numba.extending import is_jitted
+
+from fragile_plan.envs.function import Function, as_numbers
+from fragile_plan.errors import InvalidValueError
+
+
+class OutOfTime(Exception):
+    """The deadline passed in the middle of a batch."""
+
+
+@functools.lru_cache(maxsize=32)
+def _compiled_loop(fun: Any, with_gradient: bool) -> Any:
+    """Return a compiled loop over ``fun``. Numba cannot keep closures on disk."""
+
+    @numba.njit
+    def values(points: np.ndarray, out: np.ndarray, gradients: np.ndarray, args: Any) -> None:
+        for row in range(len(points)):
+            out[row] = fun(points[row], *args)
+
+    @numba.njit
+    def both(points: np.ndarray, out: np.ndarray, gradients: np.ndarray, args: Any) -> None:
+        for row in range(len(points)):
+            out[row], gradient = fun(points[row], *args)
+            if gradient.size != gradients.shape[1]:
+                raise ValueError("The gradient must have one number for each axis.")
+            for axis in range(gradients.shape[1]):
+                gradients[row, axis] = gradient[axis]
+
+    return both if with_gradient else values
+
+
+class Objective:
+    """Calls ``fun(x, *args)`` for each point of a batch, in compiled code if it is a Numba function.
+
+    Attributes:
+        deadline: The ``time.perf_counter()`` after which a batch is abandoned.
+        unfinished: The points and values of a batch that an exception cut short.
+    """
+
+    def __init__(self, fun: Callable[..., Any], args: tuple[Any, ...], with_gradient: bool) -> None:
+        self.fun, self.args, self.with_gradient = fun, args, with_gradient
+        self.__name__ = getattr(fun, "__name__", "fun")
+        self.compiled: bool | None = None if is_jitted(fun) else False
+        self.deadline = math.inf
+        self.unfinished: list[tuple[np.ndarray, float]] = []
+
+    def __call__(self, points: np.ndarray) -> Any:
+        values, gradients = np.empty(len(points)), np.empty(points.shape)
+        if self.compiled is None:
+            self.compiled = self._compiles(points, values, gradients)
+        if self.compiled:
+            _compiled_loop(self.fun, self.with_gradient)(points, values, gradients, self.args)
+        else:
+            self._loop(points, values, gradients)
+        return (values, gradients) if self.with_gradient else values
+
+    def _compiles(self, *arrays: np.ndarray) -> bool:
+        """Whether the loop compiles. If not, the plain one says what is wrong, or copes."""
+        try:
+            types = tuple(map(numba.typeof, (*arrays, self.args)))
+            _compiled_loop(self.fun, self.with_gradient).compile(types)
+        except (NumbaError, ValueError):
+            return False
+        return True
+
+    def _loop(self, points: np.ndarray, values: np.ndarray, gradients: np.ndarray) -> None:
+        fun, args, timed, done = self.fun, self.args, self.deadline < math.inf, 0
+        try:
+            # The objective may write on its argument, and ``unfinished`` needs the original.
+            for x in points.copy():
+                if timed and done and time.perf_counter() > self.deadline:
+                    raise OutOfTime
+                value = fun(x, *args)
+                if self.with_gradient:
+                    value, gradient = self._split(value)
+                    gradients[done] = as_numbers(gradient, x.shape, f"{self.__name__}'s gradient")
+                plain = isinstance(value, float)
+                values[done] = value if plain else as_numbers(value, (), self.__name__)
+                done += 1
+        except (KeyboardInterrupt, OutOfTime):
+            self.unfinished = list(zip(points[:done], values[:done].tolist(), strict=True))
+            raise
+
+    def _split(self, returned: Any) -> Any:
+        if not isinstance(returned, tuple | list) or len(returned) != 2:
+            raise InvalidValueError(
+                f"{self.__name__} returned {returned!r:.80}: with jac=True, return (value, gradient)."
+            )
+        return returned
+
+
+class _Bound:
+    """``fun(x, *args)``, on a whole batch at once or on each of its points."""
+
+    def __init__(self, fun: Callable[..., Any], args: tuple[Any, ...], vectorized: bool) -> None:
+        self.fun, self.args, self.vectorized = fun, args, vectorized
+        self.__name__ = getattr(fun, "__name__", "fun")
+
+    def __call__(self, points: np.ndarray) -> Any:
+        if self.vectorized:
+            return self.fun(points, *self.args)
+        return [as_numbers(self.fun(x, *self.args), x.shape, self.__name__) for x in points]
+
+
+def as_function(
+    fun: Callable[..., Any], bounds: Any, args: tuple[Any, ...], jac: Any, vectorized: bool
+) -> Function:
+    """Return the ``Function`` of an objective and a ``jac`` in SciPy's style."""
+    if isinstance(jac, str) and jac in ("2-point", "3-point", "cs"):
+        jac = None
+    batch = _Bound(fun, args, True) if vectorized else Objective(fun, args, jac is True)
+    return Function(batch, bounds, jac=_Bound(jac, args, vectorized) if callable(jac) else jac)

@@ -1,0 +1,1 @@
+"""The ways of searching that the adaptive models are made of."""

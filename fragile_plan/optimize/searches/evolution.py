@@ -1,0 +1,232 @@
+"""Evolution strategies with restarts.
+
+The update is active CMA-ES as in Hansen's tutorial (arXiv:1604.00772), with a Cholesky factor in
+place of the eigendecomposition (Krause, Arbonès and Igel, 2016). The diagonal form is that of Ros
+and Hansen (2008), and restarts with a growing population are Auger and Hansen's (2005).
+"""
+
+import math
+
+import numpy as np
+
+from fragile_plan.kernels.jit import kernel
+from fragile_plan.optimize.searches.base import ROUNDING, Scene, Search
+
+# Above this many axes a full covariance costs too much to hold, and too many samples to learn.
+FULL_UP_TO = 100
+_LARGEST_POPULATION = 2048
+
+
+@kernel
+def _factorise(covariance: np.ndarray, factor: np.ndarray) -> bool:
+    """Write the Cholesky factor, or return False if there is none. NumPy's call costs more."""
+    for i in range(len(covariance)):
+        for j in range(i + 1):
+            rest = covariance[i, j]
+            for k in range(j):
+                rest -= factor[i, k] * factor[j, k]
+            if i == j and not rest > 1e-15 * covariance[i, i]:
+                return False
+            factor[i, j] = math.sqrt(rest) if i == j else rest / factor[j, j]
+    return True
+
+
+@kernel
+def _adapt(
+    order: np.ndarray,
+    normals: np.ndarray,
+    steps: np.ndarray,
+    weights: np.ndarray,
+    rates: np.ndarray,
+    paths: np.ndarray,
+    covariance: np.ndarray,
+    shift: np.ndarray,
+) -> float:
+    """Update the paths and the covariance, write the mean step, and return the step size's factor.
+
+    ``normals`` and ``steps`` are (n, d), before and after shaping; ``order`` ranks them, best
+    first. ``covariance`` is (d, d), of which the lower half is used, or (1, d) for a diagonal.
+    """
+    n, d = steps.shape
+    mass, c_sigma, damping, c_path, c_one, c_mu = (
+        rates[0], rates[1], rates[2], rates[3], rates[4], rates[5]
+    )  # fmt: skip
+    length = 0.0
+    for i in range(d):
+        normal, shift[i] = 0.0, 0.0
+        for rank in range(n // 2):
+            normal += weights[rank] * normals[order[rank], i]
+            shift[i] += weights[rank] * steps[order[rank], i]
+        paths[0, i] += math.sqrt(c_sigma * (2 - c_sigma) * mass) * normal - c_sigma * paths[0, i]
+        length += paths[0, i] ** 2
+    # While the step size is growing fast, the covariance must not grow with it.
+    steady = length / d < 2 + 4 / (d + 1)
+    gain = math.sqrt(c_path * (2 - c_path) * mass) if steady else 0.0
+    for i in range(d):
+        paths[1, i] += gain * shift[i] - c_path * paths[1, i]
+    kept = 1 - c_one
+    for rank in range(n):
+        kept -= c_mu * weights[rank]
+    for i in range(len(covariance)):
+        for j in range(d):
+            covariance[i, j] *= kept
+    for rank in range(n + 1):
+        step, weight = paths[1], c_one
+        if rank < n:
+            step, weight = steps[order[rank]], c_mu * weights[rank]
+        if weight < 0:
+            square = 0.0
+            for i in range(d):
+                square += normals[order[rank], i] ** 2
+            weight *= d / square
+        if len(covariance) == 1:
+            for i in range(d):
+                covariance[0, i] += weight * step[i] ** 2
+        else:
+            for i in range(d):
+                for j in range(i + 1):
+                    covariance[i, j] += weight * step[i] * step[j]
+    expected = math.sqrt(d) * (1 - 1 / (4 * d) + 1 / (21 * d * d))
+    return math.exp(min(1.0, c_sigma / damping * (math.sqrt(length) / expected - 1)))
+
+
+def _usual_size(d: int) -> int:
+    return 4 + int(3 * math.log(d))
+
+
+def _strategy(n: int, d: int, shape: str) -> tuple[np.ndarray, np.ndarray]:
+    """Return the weights of n ranks, and the rates that ``_adapt`` takes."""
+    weights = math.log((n + 1) / 2) - np.log(np.arange(1, n + 1))
+    good, bad = weights[: n // 2], weights[n // 2 :]
+    mass, bad_mass = good.sum() ** 2 / (good @ good), bad.sum() ** 2 / (bad @ bad)
+    c_sigma = (mass + 2) / (d + mass + 3)
+    damping = 1 + 2 * max(0.0, math.sqrt((mass - 1) / (d + 1)) - 1) + c_sigma
+    c_path = (4 + mass / d) / (d + 4 + 2 * mass / d)
+    # A full covariance is learnt a little faster than usual, since budgets are rarely generous.
+    speed = {"full": 1.4, "diagonal": (d + 2) / 3, "round": 0.0}[shape]
+    c_one = speed * 2 / ((d + 1.3) ** 2 + mass)
+    c_mu = min(1 - c_one, speed * 2 * (mass - 1.75 + 1 / mass) / ((d + 2) ** 2 + mass))
+    good /= good.sum()
+    if c_mu:
+        limits = [1 + c_one / c_mu, 1 + 2 * bad_mass / (mass + 2)]
+        limits += [(1 - c_one - c_mu) / (d * c_mu)]
+        bad *= min(limits) / -bad.sum()
+    return weights, np.array([mass, c_sigma, damping, c_path, c_one, c_mu])
+
+
+class Evolution(Search):
+    """Samples a Gaussian, and moves and shapes it towards the better samples.
+
+    Args:
+        covariance: Whether to learn a covariance as well as a step size.
+        local: Start each run small and at the best point, not wide with a larger population.
+    """
+
+    def __init__(self, *, covariance: bool = True, local: bool = False) -> None:
+        self.learns_covariance, self.local = covariance, local
+        self.runs, self.generation, self.size, self.cost = 0, 0, 0, 0
+
+    def _population(self, scene: Scene) -> int:
+        usual = _usual_size(scene.d)
+        if self.local or (scene.has_gradient and not self.runs):
+            return usual
+        if not self.runs:
+            # About as many as can still converge: a large population sees through local minima.
+            means = min(scene.budget / (2000 * scene.d), 1) if scene.budget < math.inf else 0.25
+            return max(usual, int(usual * min(8, 2.5 + 0.75 * scene.d) * means))
+        growth = min(2.0, 0.8 * (scene.budget - scene.spent) / self.cost)
+        return max(usual, min(int(self.first_size * growth), _LARGEST_POPULATION))
+
+    def _restart(self, scene: Scene, rng: np.random.Generator) -> None:
+        d = scene.d
+        self.size = -(-self._population(scene) // scene.batch) * scene.batch
+        if self.local:
+            self.mean, self.sigma = scene.best.copy(), 10 ** rng.uniform(-2.5, -1)
+        else:
+            # Recombine walkers, so that the start lies among good points, and in their domain.
+            rows = rng.integers(scene.walkers.n, size=4)
+            self.mean, self.sigma = scene.positions()[rows].mean(axis=0), 0.16
+        shape = "round" if not self.learns_covariance else "diagonal" if d > FULL_UP_TO else "full"
+        self.weights, self.rates = _strategy(self.size, d, shape)
+        self.shape, self.first_size = shape, self.size
+        # An open side has no width to go by, but a start far outside the first box has its size.
+        spread = np.maximum(scene.width, np.minimum(np.abs(self.mean), scene.high - scene.low))
+        self.factor = np.diag(spread) if shape == "full" else spread[None].copy()
+        self.covariance, self.paths = self.factor**2, np.zeros((2, d))
+        self.leaders = np.full(10 + 10 * d // self.size, math.inf)
+        self.best, self.best_value, self.to_beat = self.mean.copy(), math.inf, scene.best_value
+        self.best_typical, self.progress_at = math.inf, 0
+        self.runs, self.cost = self.runs + 1, 0
+
+    def plan(self, scene: Scene, rng: np.random.Generator) -> int:
+        if not self.generation:
+            self._restart(scene, rng)
+        elif self.best_value > self.to_beat and self.generation % 4 == 0:
+            # A run that has narrowed to one basin and still trails needs speed more than breadth.
+            size = -(-3 * _usual_size(scene.d) // scene.batch) * scene.batch
+            if size < self.size and (self._deviations() / scene.width).max() < 0.02:
+                self.size = size
+                self.weights, self.rates = _strategy(size, scene.d, self.shape)
+        self.normals = rng.standard_normal((self.size, scene.d))
+        full = len(self.factor) > 1
+        self.steps = self.normals @ self.factor.T if full else self.normals * self.factor
+        wanted = self.mean + self.sigma * self.steps
+        self.samples = scene.clip(wanted)
+        self.excess = wanted - self.samples
+        return self.size
+
+    def points(self, scene: Scene, first: int, last: int) -> np.ndarray:
+        return self.samples[first:last]
+
+    def _deviations(self) -> np.ndarray:
+        full = len(self.covariance) > 1
+        return self.sigma * np.sqrt(self.covariance.diagonal() if full else self.covariance[0])
+
+    def learn(self, scene: Scene, values: np.ndarray, gradients: np.ndarray | None) -> bool:
+        order = values.argsort(kind="stable")
+        leader, median = float(values[order[0]]), float(values[order[self.size // 2]])
+        if leader < self.best_value:
+            self.best, self.best_value = self.samples[order[0]].copy(), leader
+        if np.count_nonzero(self.excess):
+            # A sample is evaluated at the nearest point of the box, and pays for the distance.
+            spread = median - leader if leader < median < math.inf else abs(leader) * ROUNDING
+            distance = np.square(self.excess / self._deviations()).sum(axis=1)
+            price = min(max(spread, 1e-300), 1e300) / scene.d
+            order = (values + price * distance).argsort(kind="stable")
+        shift = np.empty(scene.d)
+        growth = _adapt(
+            order, self.normals, self.steps, self.weights, self.rates, self.paths,
+            self.covariance, shift,
+        )  # fmt: skip
+        self.mean += self.sigma * shift
+        self.sigma *= growth
+        if len(self.factor) > 1:
+            sound = _factorise(self.covariance, self.factor)
+        elif sound := self.covariance.min() > 0:
+            self.factor = np.sqrt(self.covariance)
+        self.leaders[self.generation % len(self.leaders)] = leader
+        self.generation, self.cost = self.generation + 1, self.cost + self.size
+        if sound and (self.generation % 4 or not self._over(scene, median)):
+            # With a gradient, descents are so cheap that they must not wait for a whole run.
+            return scene.has_gradient and self.generation % 8 == 0
+        self.generation, self.reached = 0, min(self.reached, self.best_value)
+        scene.adopt(self.best, self.best_value)
+        if self.best_value <= scene.best_value:
+            scene.note_minimum(self.best, self.best_value)
+        return True
+
+    def _over(self, scene: Scene, median: float) -> bool:
+        """Whether the run has converged, stalled, or can no longer beat the best point."""
+        deviations = self._deviations()
+        if deviations.max() > 1e50 or np.all(deviations < 1e-14 * (abs(self.mean) + scene.unit)):
+            return True
+        if median < self.best_typical:
+            self.best_typical, self.progress_at = median, self.generation
+        if self.generation - self.progress_at > 4 * len(self.leaders):
+            return True
+        if self.best_value == math.inf:
+            return True
+        recent = self.leaders[: self.generation]
+        spread = max(float(recent.max()), median) - float(recent.min())
+        gap = self.best_value - scene.best_value if self.generation >= len(self.leaders) else 0.0
+        return spread <= ROUNDING * abs(median) < math.inf or 2 * spread < gap

@@ -1,0 +1,107 @@
+"""Sharing the budget between all the searches."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fragile_plan.optimize.searches.axes import Axes
+from fragile_plan.optimize.searches.base import Scene, Search
+from fragile_plan.optimize.searches.crowd import Crowd
+from fragile_plan.optimize.searches.descent import Hops, Multistart, Polish
+from fragile_plan.optimize.searches.evolution import Evolution
+
+# Each search's share of the budget: while it does not pay, and while it does.
+_SHARES = {
+    "polish": (0.1, 0.2),
+    "axes": (0.04, 0.3),
+    "evolution": (1.0, 1.0),
+    "multistart": (0.06, 1.5),
+    "local evolution": (0.06, 0.5),
+    "hops": (0.03, 0.5),
+    "crowd": (0.03, 0.3),
+}
+# A gradient makes a descent d times as cheap.
+_SHARES_WITH_GRADIENT = _SHARES | {
+    "axes": (0.04, 3.0),
+    "evolution": (1.0, 10.0),
+    "hops": (20.0, 20.0),
+}
+# These cover a space of few axes well, so below 10 their shares grow.
+_SUITED_TO_FEW_AXES = ("multistart", "hops", "crowd")
+# Steps that polishing may take before it has to share.
+_HEAD_START = 200
+
+
+class Portfolio(Search):
+    """Runs whichever search is furthest behind its share, until that search gives way.
+
+    The search that last lowered the best value pays, and so has its larger share. Random descents
+    pay for as long as descending has done as well as evolving.
+    """
+
+    def __init__(self) -> None:
+        self.searches: dict[str, Search] = {
+            "polish": Polish(),
+            "axes": Axes(),
+            "evolution": Evolution(),
+            "multistart": Multistart(),
+            "local evolution": Evolution(local=True),
+            "hops": Hops(),
+            "crowd": Crowd(),
+        }
+        self.spent = dict.fromkeys(self.searches, 0)
+        self.current, self.payer = "", "polish"
+        self.record = self.first_descent = math.inf
+
+    def _choose(self, scene: Scene) -> str:
+        ready = [name for name, search in self.searches.items() if search.ready(scene)]
+        head_start = _HEAD_START * (5 if scene.has_gradient else scene.d + 1)
+        if "polish" in ready and self.spent["polish"] < head_start + 0.05 * scene.spent:
+            return "polish"
+        descended = min(self.first_descent, self.searches["multistart"].reached)
+        evolved = self.searches["evolution"].reached
+        pays = {name: name == self.payer for name in ready}
+        pays["multistart"] = bool(descended <= evolved + 1e-9 * abs(evolved) < math.inf)
+        shares = _SHARES_WITH_GRADIENT if scene.has_gradient else _SHARES
+        # Without a gradient all take a first turn in order; with one, the largest share starts.
+        entry = 10 * scene.d if scene.has_gradient else 0
+
+        def lead(name: str) -> float:
+            share = shares[name][pays[name]]
+            if name in _SUITED_TO_FEW_AXES:
+                share = max(share, shares[name][0] * (10 / scene.d) ** 1.3)
+            return (self.spent[name] + entry) / share
+
+        return min(ready, key=lead)
+
+    def plan(self, scene: Scene, rng: np.random.Generator) -> int:
+        self.current = self.current or self._choose(scene)
+        return self.searches[self.current].plan(scene, rng)
+
+    def points(self, scene: Scene, first: int, last: int) -> np.ndarray:
+        return self.searches[self.current].points(scene, first, last)
+
+    def learn(self, scene: Scene, values: np.ndarray, gradients: np.ndarray | None) -> bool:
+        name, best = self.current, scene.best_value
+        self.spent[name] += len(values)
+        if not self.searches[name].learn(scene, values, gradients):
+            return False
+        if best < self.record - 1e-9 * abs(best):
+            # Polishing does not take the credit for the last digits of what another search found.
+            if name != "polish" or self.record - best > 1e-3 * abs(best):
+                self.payer = name
+            self.record = best
+        if self.spent["polish"] == sum(self.spent.values()):
+            self.first_descent = best
+        self.current = ""
+        return True
+
+    def state_dict(self) -> dict[str, Any]:
+        searches = {name: search.state_dict() for name, search in self.searches.items()}
+        return vars(self) | {"searches": searches}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name, search in self.searches.items():
+            search.load_state_dict(state["searches"][name])
+        vars(self).update(state, searches=self.searches)

@@ -1,0 +1,25 @@
+import importlib
+
+import pytest
+
+pytest.importorskip("cocoex")
+pytest.importorskip("cma")
+pytest.importorskip("matplotlib")
+
+
+def quick(name):
+    return importlib.import_module(f"benchmarks.{name}").main(["--quick"])
+
+
+def test_bbob():
+    for runs in quick("bbob")["2"].values():
+        assert len(runs["1/6"]) > 10
+        assert runs["1/6"] == sorted(runs["1/6"])
+
+
+def test_lennard_jones():
+    assert all(runs["100"]["found_at"] for runs in quick("lennard_jones")["5"].values())
+
+
+def test_cost():
+    assert quick("minimise_cost")["scaling"]["Ackley 20-D"]["megabytes"] > 0

@@ -1,0 +1,53 @@
+import json
+import sys
+
+import pytest
+from click.testing import CliRunner
+
+from fragile_plan.cli import main
+
+
+def run(*arguments):
+    outcome = CliRunner().invoke(main, ["minimize", *map(str, arguments), "--json", "--quiet"])
+    assert outcome.exit_code == 0, outcome.output
+    return json.loads(outcome.stdout)
+
+
+def test_a_built_in_function(tmp_path):
+    result = run("rastrigin", "--dims", 4, "--seed", 0, "--out", tmp_path / "out.json")
+    assert result["fun"] < 1e-9
+    assert (len(result["x"]), result["nfev"], result["known_minimum"]) == (4, 8000, 0)
+    assert json.loads((tmp_path / "out.json").read_text())["history"][-1] == [8000, result["fun"]]
+
+
+def test_a_function_of_the_working_folder(tmp_path, monkeypatch):
+    (tmp_path / "my_bowl.py").write_text("def bowl(x):\n    return ((x - 2) ** 2).sum()\n")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.path", sys.path.copy())
+    result = run("my_bowl:bowl", "--bounds=-5,5", "--bounds", "0,1", "--max-evals", "2e2")
+    assert result["x"] == pytest.approx([2, 1], abs=1e-5)
+
+
+def test_resuming_equals_an_unbroken_run(tmp_path):
+    arguments = ("ackley", "--dims", 3, "--seed", 1, "--max-evals", 2000)
+    early = run(*arguments, "--target", 5, "--checkpoint", tmp_path / "run")
+    assert early["nfev"] < 2000
+    assert run(*arguments, "--resume", tmp_path / "run") == run(*arguments)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["rastrign"], "Did you mean 'rastrigin'"),
+        (["math:sqrt"], "needs bounds"),
+        (["math:sqr", "--bounds=0,1"], "Did you mean 'sqrt'"),
+        (["no_such_module:f"], "module:function"),
+        (["easom", "--dims", "3"], "use 2"),
+        (["sphere", "--bounds", "a,b"], "write numbers"),
+        (["sphere", "--max-evals", "0"], "max_evals=0"),
+    ],
+)
+def test_mistakes_get_one_line(arguments, message):
+    outcome = CliRunner().invoke(main, ["minimize", *arguments])
+    assert outcome.exit_code == 1
+    assert message in outcome.output
