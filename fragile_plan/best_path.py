@@ -30,9 +30,15 @@ class BestPath:
         self.nodes = np.full(3, -1, dtype=np.int64)
         self._ends: list[PathEnd | None] = [None, None, None]
         self._root = self._end_of(walkers, 0)
-        if not walkers.accumulate_rewards:
-            # Here a starting point has a value of its own, and may be the best.
+        if not walkers.accumulate_rewards and walkers.states.cum_rewards.any():
+            # A function's starting point has a value, and may be the best. A simulator's has
+            # only the 0 that stands for no reward, which would beat every path that costs.
             self.offer_one(walkers, walkers.get_best_index())
+
+    @property
+    def has_finished(self) -> bool:
+        """Whether any path has ended its episode alive."""
+        return self._ends[_FINISHED] is not None
 
     @staticmethod
     def _end_of(walkers: Walkers, index: int) -> PathEnd:

@@ -132,7 +132,7 @@ class Result:
             return NotImplemented
         theirs = other._public_fields()
         return all(
-            np.array_equal(value, theirs[name])
+            np.array_equal(value, theirs[name], equal_nan=value.dtype.kind == "f")
             if isinstance(value, np.ndarray)
             else value == theirs[name]
             for name, value in self._public_fields().items()

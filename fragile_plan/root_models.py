@@ -21,9 +21,8 @@ class FollowBestModel(RootModel):
     """Plays the first action and ``dt`` of the best walker."""
 
     def predict(self, root_env_states: StatesEnv, walkers: StepWalkers) -> StatesModel:
-        best = [walkers.get_best_index()]
-        states = walkers.states
-        return StatesModel(1, actions=states.init_actions[best], dt=states.init_dts[best])
+        best = walkers.states.take([walkers.get_best_index()])
+        return StatesModel(1, actions=best.init_actions, dt=best.init_dts)
 
 
 class MajorityDiscreteModel(RootModel):
@@ -33,8 +32,9 @@ class MajorityDiscreteModel(RootModel):
     """
 
     def predict(self, root_env_states: StatesEnv, walkers: StepWalkers) -> StatesModel:
+        walkers.standardise_fields()
         voters = living_or_all(walkers)
-        actions = walkers.states.init_actions[voters]
+        actions = walkers.states.per_walker("init_actions")[voters]
         fractional = actions != np.floor(actions)
         if fractional.any():
             raise InvalidValueError(
@@ -48,7 +48,7 @@ class MajorityDiscreteModel(RootModel):
         best_merits = np.full(len(options), -np.inf)
         np.maximum.at(best_merits, choices, walkers.merits()[voters])
         winner = np.lexsort((-best_merits, -votes))[0]
-        dt = walkers.states.init_dts[voters][choices == winner].min()
+        dt = walkers.states.per_walker("init_dts")[voters][choices == winner].min()
         return StatesModel(1, actions=options[[winner]], dt=dt)
 
 

@@ -14,6 +14,8 @@ import numpy as np
 from fragile_plan import checkpoint
 from fragile_plan.callbacks import ProgressBar, deferred
 from fragile_plan.checks import check_option_names
+from fragile_plan.envs.base import Environment
+from fragile_plan.envs.parallel import PooledEnv
 from fragile_plan.envs.workers import with_workers
 from fragile_plan.errors import FileFormatError, InvalidValueError
 from fragile_plan.result import Result, html_summary, plain_summary
@@ -42,7 +44,8 @@ class Run(ABC):
         check_option_names(type(self).__name__, options, self._settings_type.names())
         self.settings: Any = self._settings_type(**options)
         self.env = with_workers(env, self.settings.workers)
-        self._owns_env = self.env is not env
+        self._owns_env = not isinstance(env, Environment)
+        self._owns_workers = self.env is not env
         self._given_model = model
         self._default_stop: dict[str, int] = {}
         self._clear_counters()
@@ -113,11 +116,13 @@ class Run(ABC):
             reached = {self._stopped_by: None} if self._stopped_by in Stops.__annotations__ else {}
             self._change_stops(reached | stops)  # type: ignore[operator]
         callbacks = [*(self.settings.callbacks or ()), *[ProgressBar()] * self.settings.show_pbar]
-        result = None
+        result = self._stopped_by = None
         with ExitStack() as stack:
-            for callback in filter(lambda each: hasattr(each, "on_start"), callbacks):
-                callback.on_start(self)
-                stack.callback(lambda ended: ended.on_end(self, result), callback)
+            for callback in callbacks:
+                if hasattr(callback, "on_start"):
+                    callback.on_start(self)
+                if hasattr(callback, "on_end"):
+                    stack.callback(lambda ended: ended.on_end(self, result), callback)
             self._running_since = time.perf_counter()
             try:
                 self._stopped_by = self._loop([getattr(c, "on_epoch", c) for c in callbacks])
@@ -155,17 +160,24 @@ class Run(ABC):
     def _stop_reason(self) -> str | None:
         settings, limits = self.settings, self._limits
         limit = settings.reward_limit
-        if limit is not None and self._may_stop_at_reward():
-            if self.best_reward <= limit if settings.minimize else self.best_reward >= limit:
-                return "reward_limit"
+        if limit is not None and self._has_reached(limit):
+            return "reward_limit"
         if limits["max_epochs"] is not None and self.epoch >= limits["max_epochs"]:
             return "max_epochs"
         if limits["max_seconds"] is not None and self.seconds >= limits["max_seconds"]:
             return "max_seconds"
         return self._own_stop_reason()
 
-    def _may_stop_at_reward(self) -> bool:
-        return self.epoch > 0
+    def _has_reached(self, limit: float) -> bool:
+        sign = -1 if self.settings.minimize else 1
+        if not self.epoch or sign * self.best_reward < sign * limit:
+            return False
+        # Doing nothing earns 0, so a limit no better than that is about whole episodes.
+        return sign * limit > 0 or not self.settings.accumulate_rewards or self._plan_is_whole()
+
+    def _plan_is_whole(self) -> bool:
+        """Whether the plan so far ends its episode, in a run that could still go on."""
+        return False
 
     def progress(self) -> tuple[float, float | None, str]:
         """Return how far the run is, how far it may go, and the unit of both."""
@@ -181,14 +193,10 @@ class Run(ABC):
     def result(self) -> Result:
         """Return the best plan so far."""
         actions, dts = self._plan()
-        space = self.env.action_space
-        if space is not None and space.dtype is not None and space.shape is not None:
-            if actions.size == len(dts) * np.prod(space.shape):
-                actions = actions.astype(space.dtype).reshape(len(dts), *space.shape)
         last = (self.n_samples, self.best_reward)
         return Result(
             reward=self.best_reward,
-            actions=actions,
+            actions=_as_played(actions, self.env),
             dts=dts,
             observation=np.array(self.best_obs),
             n_samples=self.n_samples,
@@ -259,7 +267,7 @@ class Run(ABC):
             path, cls._file_kind, env, allow_pickle, options
         )
         run = cls(built, **arguments, workers=workers)  # type: ignore[call-arg]
-        run._owns_env = run.env is not env
+        run._owns_env = built is not env
         try:
             run.load_state_dict(state)
         except (KeyError, IndexError, TypeError) as error:
@@ -270,6 +278,8 @@ class Run(ABC):
         """End the workers, and close an environment that this run made."""
         if self._owns_env:
             self.env.close()
+        elif self._owns_workers and isinstance(self.env, PooledEnv):
+            self.env.stop_workers()
 
     def __enter__(self) -> Self:
         return self
@@ -292,9 +302,23 @@ class Run(ABC):
         return html_summary(type(self).__name__, self._summary())
 
 
+def _as_played(actions: np.ndarray, env: Environment) -> np.ndarray:
+    """Return a plan's ``actions`` in the action space's type, unless that would change the plan."""
+    space = env.action_space
+    if space is None or space.dtype is None or space.shape is None:
+        return actions
+    if actions.size != len(actions) * np.prod(space.shape):
+        return actions
+    cast = actions.astype(space.dtype)
+    # Adapters, which replay in their own way, cast each action just so before they play it.
+    if type(env.unwrapped).replay is Environment.replay and (cast != actions).any():
+        return actions
+    return cast.reshape(len(actions), *space.shape)
+
+
 def _reason_of(verdict: object) -> str | None:
     if isinstance(verdict, str):
-        return verdict
+        return verdict or None
     if not isinstance(verdict, bool | np.bool_):
         raise InvalidValueError(
             f"A callback returned {verdict!r}: return True or a reason to stop, or None to go on."

@@ -66,12 +66,13 @@ class States(judo.States):
         batch_size = check_int("batch_size", batch_size, minimum=0)
         vars(self).update(_names=(), _batch_size=batch_size, _revision=0)
         described = self.params_to_arrays(state_dict or {}, batch_size)
-        neutral = {
-            name: np.full(batch_size, value)
+        given = described | arrays
+        # The standard fields come first, in one order, whichever of them were given.
+        standard = {
+            name: given[name] if name in given else np.full(batch_size, value)
             for name, value in self._neutral.items()
-            if name not in arrays and name not in described
         }
-        self.update(**(neutral | described | arrays))
+        self.update(**(standard | given))
 
     def __setattr__(self, name: str, value: Any) -> None:
         self.update(**{name: value})
@@ -127,8 +128,9 @@ class States(judo.States):
         return array if len(array) == self.n else np.repeat(array, self.n, axis=0)
 
     def take(self, rows: Any) -> Self:
-        """Return a copy of the walkers at the indices ``rows``, with no field left shared."""
-        rows = np.asarray(rows, dtype=np.intp)
+        """Return a copy of the walkers at ``rows``, indices or a mask, with no field shared."""
+        rows = np.asarray(rows)
+        rows = np.arange(self.n)[rows] if rows.dtype == bool else rows.astype(np.intp, copy=False)
         return self._of(len(rows), {name: self.per_walker(name)[rows] for name in self._names})
 
     def put(self, rows: Any, other: "States") -> None:

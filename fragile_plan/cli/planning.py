@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from fragile_plan.checks import check_option_names
 from fragile_plan.cli import common
 from fragile_plan.envs.base import Environment
 from fragile_plan.envs.check import check_env
@@ -53,6 +54,8 @@ def _named(env: str) -> Any:
     module, colon, name = env.partition(":")
     if not colon:
         return env
+    if not name or not all(part.isidentifier() for part in module.split(".")):
+        raise InvalidValueError(f"env={env!r}: write an id, or module:name such as worlds:Maze.")
     # As with python -m, a module in the working folder should be found.
     if os.getcwd() not in sys.path:
         sys.path.insert(0, os.getcwd())
@@ -65,6 +68,8 @@ def _named(env: str) -> Any:
 
 
 def _make(env: str | None, env_options: dict[str, Any]) -> Environment | None:
+    if env is None and env_options:
+        raise click.UsageError("--env-option applies to an environment that you name. Name one.")
     return None if env is None else make_env(_named(env), **env_options)
 
 
@@ -90,6 +95,7 @@ def _run(
         check_video_path(video)
     for path in (out, video):
         common.check_writable(path)
+    check_option_names(kind.__name__, more, kind._settings_type.names())
     typed = common.given(flags) | more
     running = common.running_options(workers, quiet, checkpoint, resume)
     built = _make(env, env_options)

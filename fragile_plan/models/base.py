@@ -79,8 +79,9 @@ class KeyedModel(Model):
     arguments: dict[str, Any]
 
     def __init_subclass__(cls) -> None:
-        # The short cut must not bypass a subclass's own predict.
-        if "predict" in vars(cls):
+        super().__init_subclass__()
+        # The short cut must not bypass a predict of the subclass's own, or of a mixin's.
+        if cls.predict is not KeyedModel.predict and cls.propose is KeyedModel.propose:
             cls.propose = Model.propose  # type: ignore[method-assign]
 
     @abstractmethod

@@ -26,7 +26,7 @@ def make_model(model: Any, env: Any, hold_actions: bool) -> Model:
 def _default_model(env: Any, hold_actions: bool) -> Model:
     space = env.action_space
     if isinstance(space, spaces.Box) and space.dtype.kind in "iu":
-        space = spaces.MultiDiscrete(space.high.astype(np.int64) - space.low + 1, start=space.low)
+        space = _as_choices(space, env.name)
     if isinstance(space, DISCRETE_SPACES):
         return HeldDiscrete(space) if hold_actions else DiscreteUniform(space)
     if isinstance(space, spaces.Box):
@@ -37,3 +37,13 @@ def _default_model(env: Any, hold_actions: bool) -> Model:
         f"{env.name} has action_space={space!r}, for which there is no default model. Use a "
         "Discrete, MultiDiscrete, MultiBinary or Box space, or pass model=."
     )
+
+
+def _as_choices(box: spaces.Box, env_name: str) -> spaces.MultiDiscrete:
+    if (box.high.astype(np.float64) - box.low).max() >= 2**53:
+        raise InvalidValueError(
+            f"{env_name} has action_space={box!r}, which holds too many whole numbers to draw "
+            "from. Give it bounds, or pass model=."
+        )
+    low, high = box.low.astype(np.int64), box.high.astype(np.int64)
+    return spaces.MultiDiscrete(high - low + 1, start=low)
