@@ -91,8 +91,9 @@ def play_baseline(job: Job, stop_after: int | None = None) -> Episode:
 
 
 def _play_swarm(job: Job) -> Any:
+    on_table = task_terms(job["task"]).family == "table"
     with fragile_plan.StepSwarm(
-        job["task"],
+        simulator(job["task"]) if on_table else job["task"],
         samples_per_step=job["budget"],
         seed=job["seed"],
         max_steps=job["max_steps"],

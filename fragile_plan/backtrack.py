@@ -60,7 +60,7 @@ class Backtracker:
             del self._snapshots[at]
         self._root_retried = at == self._root_depth
         rows = np.random.default_rng(key).permutation(np.flatnonzero(usable))
-        walkers.set_population(snapshot.take(np.resize(rows, walkers.n_walkers)))
+        walkers.clone_from(snapshot.take(np.resize(rows, walkers.n_walkers)))
         return at
 
     def move_root(self, root: Population, depth: int) -> None:

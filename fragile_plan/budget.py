@@ -5,6 +5,8 @@ import time
 
 # Look-ahead over the square root of the budget. The rest goes to the number of walkers.
 _DEPTH_SHARE = 0.77
+# No budget buys more walkers than this unless ``n_walkers`` asks for them.
+LARGEST_SWARM = 65_536
 # The share of a deadline that goes to searching. The rest is for deciding and for bad luck.
 _TIME_SHARE = 0.85
 
@@ -14,7 +16,7 @@ def shape_for(moves: float, n_walkers: int | None, epochs: int | None) -> tuple[
     if epochs is None:
         epochs = int(moves / n_walkers if n_walkers else _DEPTH_SHARE * math.sqrt(moves))
     epochs = max(epochs, 1)
-    return n_walkers or max(int(moves / epochs), 1), epochs
+    return n_walkers or min(max(int(moves / epochs), 1), LARGEST_SWARM), epochs
 
 
 class Budget:
@@ -40,7 +42,7 @@ class Budget:
         """Begin a decision that may take ``seconds`` from the time ``started``."""
         self.limit, self.rate, self.dt = limit, rate, dt
         self._deadline = None if seconds is None else started + _TIME_SHARE * seconds
-        self.rate = min(rate, self._samples_in_time())
+        self.rate = max(min(rate, self._samples_in_time()), dt)
 
     def _samples_in_time(self) -> float:
         if self._deadline is None or self.seconds_per_sample is None:

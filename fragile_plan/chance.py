@@ -5,7 +5,7 @@ a first move is worth its mean over several futures.
 """
 
 import math
-import os
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,18 +13,18 @@ from gymnasium import spaces
 
 from fragile_plan.budget import Budget, shape_for
 from fragile_plan.futures import Plans, draw_seeds, imagine, play_out
+from fragile_plan.models.dt import ConstantDt
 from fragile_plan.scout import Scout
 from fragile_plan.settings import StepSettings
 from fragile_plan.states import StatesEnv, StatesModel, StatesWalkers
+from fragile_plan.transitions import Transitions
 from fragile_plan.walkers import Population, StepWalkers
 
 # Per move. Across futures, a sooner reward is also one that fewer mishaps can take away.
-_DISCOUNT = float(os.environ.get("FP_G", 0.99))
-# Every action gets swarms of its own if the budget has this many moves for each.
-_MOVES_PER_ACTION = 100
-_MOST_FUTURES = 256
+_DISCOUNT = 0.99
+_FEWEST_FUTURES, _MOST_FUTURES = 8, 256
 _MOST_PROPOSALS = 8
-_H = float(os.environ.get("FP_H", 1.2))
+_AMPLE_EVIDENCE = 200
 
 
 class ChanceLookahead:
@@ -39,6 +39,7 @@ class ChanceLookahead:
     def reset(self) -> None:
         """Forget everything."""
         self.scout.reset()
+        self._transitions = Transitions()
         self._last_path: tuple[np.ndarray, np.ndarray] | None = None
 
     def search(
@@ -51,7 +52,9 @@ class ChanceLookahead:
         if isinstance(space, spaces.Discrete) and dt is not None:
             legal = root.get("action_masks", np.ones((1, space.n)))[0]
             actions = np.flatnonzero(legal) + space.start
-            if budget.moves_left >= _MOVES_PER_ACTION * len(actions) > 0:
+            # Every action gets swarms of its own if there are few, or if each can look well ahead.
+            depth = 1 if len(actions) <= 4 else 12
+            if budget.moves_left >= depth * _FEWEST_FUTURES * len(actions) > 0:
                 dts = np.minimum(dt.sample(len(actions), rng), max_steps or dt.max_dt)
                 plans = Plans(actions[:, None], dts[:, None])
                 return self._deciders(
@@ -73,42 +76,62 @@ class ChanceLookahead:
         max_steps: int | None,
         rng: np.random.Generator,
     ) -> np.ndarray:
-        """Return the mean, over futures, of the best path that a swarm finds after each move."""
-        scout, n_actions = self.scout, len(firsts.dts)
-        moves = budget.moves_left
-        lead = self._settings.step_epochs or int(_H * moves ** (1 / 3))
-        size = self._settings.n_walkers or max(int(math.sqrt(moves / lead / n_actions)), 1)
+        """Return the value of each first move, from swarms that go on from it in each future."""
+        scout, settings, n_actions = self.scout, self._settings, len(firsts.dts)
+        sign, actions = scout.walkers.sign, firsts.actions[:, 0]
+        # The better the odds from here are known, the more rarely is it worth counting on.
+        if rng.random() * self._transitions.evidence(root, actions) > _AMPLE_EVIDENCE:
+            pooled = self._transitions.action_values(root, actions, sign, self._discount)
+            if pooled is not None:
+                return pooled
+        # Enough futures come first, and look-ahead second.
+        each = max(budget.moves_left / n_actions / _FEWEST_FUTURES - 1, 1)
+        lead = settings.step_epochs or int(min(1.2 * budget.moves_left ** (1 / 3), each))
+        size = settings.n_walkers or max(int(min(math.sqrt(8 * each / lead), each / lead)), 1)
         cost = n_actions * (1 + size * lead) * budget.dt
-        returns, running = [], []
-        n_futures = max(int(budget.left / cost), 1)
+        rounds, n_futures, room = [], max(int(budget.left / cost), 1), _MOST_FUTURES
         # Early endings leave samples over, which go to further rounds.
-        while n_futures:
+        while n_futures := min(n_futures, room):
             ends, rewards = play_out(scout.env, root, firsts, draw_seeds(rng, n_futures), budget)
-            before = budget.spent
+            before, room = budget.spent, room - n_futures
+            futures = np.tile(np.arange(n_futures), n_actions)
+            if self._pools():
+                starts = root.observs.repeat(ends.n, axis=0)
+                self._transitions.add(futures, starts, actions.repeat(n_futures), ends)
             scout.guide = None
+            scout.witness = partial(self._pool, futures.repeat(size)) if self._pools() else None
             scout.start_from(ends, size, int(rng.integers(2**62)))
             scout.limit_steps(max_steps and max_steps - int(firsts.dts.min()))
             scout.extend(budget, lead)
-            walkers = scout.walkers
-            later = self._discount * self._path_values().reshape(n_actions, n_futures, size)
-            alive = ~walkers.env_states.oobs.reshape(later.shape)
-            later = np.where(alive | ~alive.any(axis=2, keepdims=True), later, -np.inf)
-            best = later.argmax(axis=2)[..., None]
-            returns.append(
-                walkers.sign * rewards[..., 0] + np.take_along_axis(later, best, 2)[..., 0]
-            )
-            running.append(
-                np.take_along_axis(
-                    alive & ~walkers.env_states.terminals.reshape(later.shape), best, 2
-                )[..., 0]
-            )
-            if budget.spent == before:
-                cost = n_actions * budget.dt
-            room = _MOST_FUTURES - sum(part.shape[1] for part in returns)
-            n_futures = max(min(int(budget.left / cost), room), 0)
-            if n_futures * n_actions * firsts.dts.max() > budget.left:
-                break
-        return _mean_values(np.hstack(returns), np.hstack(running))
+            scout.witness = None
+            later, running = self._best_of_each_swarm()
+            returns = scout.walkers.sign * rewards.reshape(-1) + self._discount * later
+            rounds.append(np.stack([returns, running]).reshape(2, n_actions, n_futures))
+            cost = firsts.dts.sum() + 1.1 * (budget.spent - before) / n_futures
+            n_futures = int(budget.left / cost)
+        returns, running = np.concatenate(rounds, axis=2)
+        pooled = self._transitions.action_values(root, actions, sign, self._discount)
+        return _mean_values(returns, running > 0) if pooled is None else pooled
+
+    def _pools(self) -> bool:
+        settings = self._settings
+        plain = settings.accumulate_rewards and settings.critic is None
+        steady = isinstance(self.scout.dt, ConstantDt)
+        return settings.pool_moves and plain and steady and not self._transitions.abandoned
+
+    def _pool(self, futures: np.ndarray, rows: np.ndarray, before: np.ndarray) -> None:
+        walkers = self.scout.walkers
+        actions = walkers.model_states.actions[rows].reshape(-1)
+        self._transitions.add(futures[rows], before, actions, walkers.env_states.take(rows))
+
+    def _best_of_each_swarm(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the value of each root's best walker, and whether its episode goes on."""
+        walkers = self.scout.walkers
+        values = self._path_values().reshape(-1, walkers.group)
+        alive = ~walkers.env_states.oobs.reshape(values.shape)
+        best = np.where(alive | ~alive.any(axis=1, keepdims=True), values, -np.inf).argmax(axis=1)
+        best += np.arange(0, walkers.n_walkers, walkers.group)
+        return values.flat[best], alive.flat[best] & ~walkers.env_states.terminals[best]
 
     def _path_values(self) -> np.ndarray:
         """Return each walker's discounted return with the critic's part, higher being better."""
@@ -168,13 +191,18 @@ class ChanceLookahead:
 
     def state_dict(self) -> dict[str, Any]:
         """Return what lasts from one decision to the next."""
-        return {"scout": self.scout.state_dict(), "last_path": self._last_path}
+        return {
+            "scout": self.scout.state_dict(),
+            "last_path": self._last_path,
+            "transitions": self._transitions.state_dict(),
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Undo ``state_dict``."""
         self.scout.guide = None
         self.scout.load_state_dict(state["scout"])
         self._last_path = state["last_path"]
+        self._transitions.load_state_dict(state["transitions"])
 
 
 def _mean_values(returns: np.ndarray, running: np.ndarray) -> np.ndarray:

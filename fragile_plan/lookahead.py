@@ -1,25 +1,34 @@
 """Looking ahead in a simulator without chance, where what was simulated stays true."""
 
 import math
-import os
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from fragile_plan.budget import Budget, shape_for
+from fragile_plan.budget import LARGEST_SWARM, Budget, shape_for
 from fragile_plan.scout import SOONER, Scout
 from fragile_plan.settings import StepSettings
 from fragile_plan.states import StatesEnv
-from fragile_plan.walkers import StepWalkers
+from fragile_plan.walkers import NO_LIMIT, StepWalkers
 
 # Decisions' worth of samples that the look-ahead borrows. The rest of the 30 that a run may
 # borrow is held back in case the simulator turns out to have chance in it.
 BORROWED = 28
 # Where living costs, moves to search past a goal in case a better one lies beyond.
 _PAST_THE_GOAL = 24
+_STRIDE = 4
 # The most walkers, as a multiple of the moves that one decision can pay for.
 _MOST_WALKERS = 3
+
+
+def _capped(size: float, budget: Budget) -> int:
+    return max(int(min(size, _MOST_WALKERS * budget.rate / budget.dt, LARGEST_SWARM)), 1)
+
+
+def _prize(walkers: StepWalkers) -> float:
+    """Return what the best walker gained by its last move, if anything."""
+    return max(walkers.sign * walkers.env_states.rewards[walkers.get_best_index()], 0.0)
 
 
 class Lookahead:
@@ -47,6 +56,11 @@ class Lookahead:
         self._kept = False
 
     @property
+    def scouts(self) -> tuple[Scout, Scout]:
+        """The swarm that decides, and the one that challenges it."""
+        return self.scout, self._rival
+
+    @property
     def has_plan(self) -> bool:
         """Whether the next decision can be made without a single sample."""
         return self._kept and self.scout.lead > 0
@@ -60,16 +74,17 @@ class Lookahead:
             moves = BORROWED * rate if settings.keep_swarm else rate
             _, lead = shape_for(moves, n_walkers, lead)
             if not self._kept:
-                n_walkers, _ = shape_for(
-                    min(moves, budget.moves_left), n_walkers, settings.step_epochs
-                )
+                scout.limit_steps(max_steps)
+                ahead = self._moves_in_episode(scout, budget)
+                epochs = ahead if ahead < lead else settings.step_epochs
+                n_walkers, _ = shape_for(min(moves, budget.moves_left), n_walkers, epochs)
         if self._kept:
             scout.limit_steps(max_steps)
             if settings.n_walkers is None and self._wanted_lead(scout, lead) > scout.lead:
                 self._fit_size(budget, rate, lead)
         else:
             self._start(scout, root, n_walkers, max_steps)
-        self._extend(scout, budget, lead)
+        self._extend(scout, budget, lead, grow=not self._kept and settings.keep_swarm)
         if settings.revise and self._kept:
             self._revise(root, budget, lead, max_steps)
         return self._ranked(self.scout)
@@ -79,20 +94,40 @@ class Lookahead:
         scout.start_from(root, size, self._n_searches)
         scout.limit_steps(steps)
 
-    def _extend(self, scout: Scout, budget: Budget, lead: int) -> None:
+    def _extend(self, scout: Scout, budget: Budget, lead: int, grow: bool) -> None:
+        """Look ``lead`` moves ahead. If ``grow``, samples that shared moves save buy walkers."""
+        settings = self._settings
         chance_before = scout.env.uses_chance
         # In strides, because finding a goal or meeting chance changes how far it pays to look.
-        while scout.env.uses_chance == chance_before or not self._settings.average_chance:
-            target, epoch = min(self._wanted_lead(scout, lead), scout.lead + 4), scout.epoch
+        while scout.env.uses_chance == chance_before or not settings.average_chance:
+            wanted, epoch, spent = self._wanted_lead(scout, lead), scout.epoch, budget.spent
+            target = min(wanted, scout.lead + _STRIDE)
             scout.extend(budget, target)
             if scout.lead < target or scout.epoch == epoch:
                 return
+            wanted = min(wanted, self._moves_in_episode(scout, budget))
+            if grow and settings.n_walkers is None and _STRIDE < scout.lead < wanted:
+                cost = (budget.spent - spent) / (scout.epoch - epoch) * (wanted - scout.lead)
+                if cost > 0 and not 0.9 < budget.left / cost < 1.3:
+                    size = scout.walkers.n_walkers * min(budget.left / cost, 1.5)
+                    scout.resize(_capped(size, budget))
+
+    @staticmethod
+    def _moves_in_episode(scout: Scout, budget: Budget) -> int:
+        """Return the most moves that the episode can still have, as far as is known."""
+        time_limit = getattr(scout.env, "max_episode_steps", None) or NO_LIMIT
+        return math.ceil(min(scout.walkers.max_steps, time_limit) / budget.dt)
 
     def _wanted_lead(self, scout: Scout, lead: int) -> int:
         goal = self._moves_to_goal(scout)
         if goal is None or not scout.walkers.living_costs or not self._settings.keep_swarm:
             return lead
-        return min(lead, goal + _PAST_THE_GOAL)
+        walkers = scout.walkers
+        merits = walkers.merits()
+        paid = merits[walkers.get_best_index()] - _prize(walkers)
+        # Those who have paid less than the best did for its prize may yet get it cheaper.
+        hopeful = (merits[walkers.running()] > paid).any()
+        return lead if hopeful else min(lead, goal + _PAST_THE_GOAL)
 
     def _moves_to_goal(self, scout: Scout) -> int | None:
         """Return the length of the best walker's path if it has finished."""
@@ -111,25 +146,29 @@ class Lookahead:
             return
         window = lead / 2
         size = (budget.moves_left + rate * window) / (lead - scout.lead + window)
-        size = max(int(min(size, _MOST_WALKERS * rate)), 1)
+        size = _capped(size, budget)
         if abs(size - scout.walkers.n_walkers) > 0.06 * size:
             scout.resize(size)
 
     def _revise(self, root: StatesEnv, budget: Budget, lead: int, max_steps: int | None) -> None:
         """Search again from the root, which a kept swarm never does, and keep the better swarm."""
         scout, rival, rate = self.scout, self._rival, budget.rate / budget.dt
-        if not scout.walkers.env_states.oobs.all():
-            lead = self._moves_to_goal(scout) or scout.lead
+        walkers, goal = scout.walkers, self._moves_to_goal(scout)
+        if goal is not None:
+            # A prize might be had more cheaply by a slower way, but not a mere end to the costs.
+            lead = min(lead, 3 * goal) if walkers.living_costs and _prize(walkers) else goal
+        elif not walkers.env_states.oobs.all():
+            lead = scout.lead
         size = self._settings.n_walkers
         if size is None:
-            size = int(min(budget.moves_left / lead, _MOST_WALKERS * rate))
+            size = _capped(budget.moves_left / lead, budget)
             # Wait for enough samples to beat the search that is being challenged.
-            if size < min(2 * rate, (BORROWED - 2) * rate / lead):
+            if size < _capped(min(2 * rate, (BORROWED - 2) * rate / lead), budget):
                 return
         if size < 1 or size * lead > budget.moves_left:
             return
         self._start(rival, root, size, max_steps)
-        rival.extend(budget, lead)
+        self._extend(rival, budget, lead, grow=True)
         whole = rival.lead >= lead or self._moves_to_goal(rival) is not None
         rival.walkers.living_costs = scout.walkers.living_costs
         if whole and self._standing(rival) > self._standing(scout):

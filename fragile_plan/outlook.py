@@ -4,7 +4,6 @@ Where every step is rewarded, the return so far lags behind the state: a runner 
 one about to fall have earned the same. Adding what such states went on to earn tells them apart.
 """
 
-import os
 from typing import Any
 
 import numpy as np
@@ -19,20 +18,20 @@ _CROSSED_AXES, _PLAIN_AXES = 18, 64
 # Moves learnt from in each epoch, and the weight left to older ones.
 _LESSONS, _MEMORY = 128, 0.99
 _RIDGE = 1e-5
-DEATH = 0.0
 
 
 class Outlook:
     """Estimates the reward of the next moves from float observations.
 
-    It rests unless most epochs pay the walkers differently: on flat or sparse rewards its errors
-    would be all that selection saw.
+    It rests unless most epochs pay the walkers differently, and the observation explains at least
+    half of that. Otherwise its errors would be all that selection saw.
     """
 
     def __init__(self) -> None:
         self._sums: np.ndarray | None = None
         self._origin = np.zeros(0)
         self._reward_range = [0.0, 0.0]
+        self._reward_squares = 0.0
         self._n_epochs = self._n_varied = 0
 
     @property
@@ -62,13 +61,13 @@ class Outlook:
         if self._sums is None:
             self._origin = before[0].reshape(-1)[: _CROSSED_AXES + _PLAIN_AXES].astype(np.float64)
         features = self._features(before)
-        rewards = rewards - DEATH * np.abs(rewards).mean() * ~alive
         sides = np.vstack([features, self._features(env_states.observs[rows]) * alive, rewards])
         if not np.isfinite(sides).all():
             return
         if self._sums is None:
             self._sums = np.zeros((len(features), len(sides)))
         add_products(features, sides, _MEMORY, self._sums)
+        self._reward_squares = _MEMORY * self._reward_squares + float((rewards**2).sum())
         low, high = self._reward_range
         self._reward_range = [min(low, float(rewards.min())), max(high, float(rewards.max()))]
 
@@ -76,7 +75,12 @@ class Outlook:
         """Return each walker's expected reward, (n,), or None if nothing has been learnt."""
         if self._sums is None or not self.active:
             return None
-        weights = fit_value(self._sums, _RIDGE, 1 - 1 / HORIZON, 2 * HORIZON)
+        next_reward, weights = fit_value(self._sums, _RIDGE, 1 - 1 / HORIZON, 2 * HORIZON)
+        # The first feature is 1, so its sums are the number of moves and their total reward.
+        of_the_mean = self._sums[0, -1] ** 2 / self._sums[0, 0]
+        explained = (next_reward * self._sums[:, -1]).sum() - of_the_mean
+        if explained < 0.5 * (self._reward_squares - of_the_mean):
+            return None
         values = np.einsum("f,fn->n", weights, self._features(env_states.observs))
         low, high = self._reward_range
         values = np.clip(np.nan_to_num(values), HORIZON * low, HORIZON * high)
@@ -95,11 +99,13 @@ class Outlook:
         return {
             "sums": None if self._sums is None else self._sums.copy(),
             "origin": self._origin,
-            "counters": [*self._reward_range, self._n_epochs, self._n_varied],
+            "counters": [*self._reward_range, self._reward_squares, self._n_epochs, self._n_varied],
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Undo ``state_dict``."""
         self._sums = None if state["sums"] is None else state["sums"].copy()
         self._origin = state["origin"]
-        *self._reward_range, self._n_epochs, self._n_varied = state["counters"]
+        *self._reward_range, self._reward_squares, self._n_epochs, self._n_varied = state[
+            "counters"
+        ]

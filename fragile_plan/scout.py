@@ -1,11 +1,13 @@
 """A swarm that looks ahead from a root which moves."""
 
 import time
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
 
 from fragile_plan.budget import Budget
+from fragile_plan.models.dt import ConstantDt
 from fragile_plan.states import StatesEnv, StatesModel, StatesWalkers
 from fragile_plan.swarm import Swarm
 from fragile_plan.walkers import NO_LIMIT, Population, StepWalkers, Walkers
@@ -19,27 +21,35 @@ class Scout(Swarm):
 
     Attributes:
         guide: Actions, (moves, ...), that the first walker of each root follows, or None.
+        witness: Called after each step with who moved and what they had observed before, or None.
     """
 
     _walkers_type: ClassVar[type[Walkers]] = StepWalkers
     walkers: StepWalkers
     guide: np.ndarray | None = None
+    witness: Callable[[np.ndarray, np.ndarray], None] | None = None
 
     def _begin(self, population: Population, n_groups: int = 1, stream: int = 0) -> None:
         super()._begin(population, n_groups, stream)
         # The root model decides among the walkers, so no best path is kept apart from them.
         self._best = None
         self._root_depth = 0
+        self._placeholder = False
 
     def reset(self) -> None:
         """Forget everything. Until ``start_from``, one placeholder stands for the walkers."""
         self._forget()
         self._begin(Population(StatesWalkers(1), StatesEnv(1), StatesModel(1)))
+        self._placeholder = True
 
     @property
     def lead(self) -> int:
         """Moves from the root to a running walker."""
         return self.depth - self._root_depth
+
+    def hold_for(self, dt: int) -> None:
+        """Hold every action for ``dt`` steps from now on."""
+        self._use_dt(ConstantDt(dt))
 
     def limit_steps(self, steps: int | None) -> None:
         """Look no further than ``steps`` simulator steps from the root."""
@@ -49,6 +59,7 @@ class Scout(Swarm):
     def resize(self, n_walkers: int) -> None:
         """Drop or double random walkers of a single root. The best one stays."""
         walkers = self.walkers
+        self.check_size(walkers.env_states, n_walkers)
         rows = np.random.default_rng(self._key).permutation(walkers.n_walkers)
         best = walkers.get_best_index()
         rows = np.concatenate([[best], rows[rows != best]])
@@ -91,6 +102,14 @@ class Scout(Swarm):
             actions[rows] = self.guide[self.depth]
         return super()._allot()
 
+    def _step(self) -> None:
+        if self.witness is None:
+            return super()._step()
+        rows = np.flatnonzero(self._dts)
+        before = self.walkers.env_states.observs[rows]
+        super()._step()
+        self.witness(rows, before)
+
     def _record(self) -> None:
         super()._record()
         if self.lead == 1:
@@ -124,8 +143,10 @@ class Scout(Swarm):
         return True
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"root_depth": self._root_depth}
+        return {} if self._placeholder else super().state_dict() | {"root_depth": self._root_depth}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        super().load_state_dict(state)
-        self._root_depth = state["root_depth"]
+        self.reset()
+        if state:
+            super().load_state_dict(state)
+            self._root_depth = state["root_depth"]

@@ -64,6 +64,7 @@ class StepOptions(Options, total=False):
     revise: bool | None
     prefer_sooner: bool | None
     average_chance: bool | None
+    pool_moves: bool | None
 
 
 def _check_dt(name: str, dt: Any) -> DtSampler:
@@ -162,6 +163,7 @@ class StepSettings(Settings):
     revise: bool = _mechanism()
     prefer_sooner: bool = _mechanism()
     average_chance: bool = _mechanism()
+    pool_moves: bool = _mechanism()
 
 
 def _describe(value: Any) -> Any:

@@ -16,6 +16,8 @@ from fragile_plan.futures import Plans, chance_matters, draw_seeds, imagine
 from fragile_plan.kernels.random import make_key
 from fragile_plan.lookahead import BORROWED, Lookahead
 from fragile_plan.models.base import whole_dts
+from fragile_plan.models.continuous import CorrelatedContinuous
+from fragile_plan.pace import choose_dt
 from fragile_plan.root_models import FollowBestModel, RootModel, living_or_all
 from fragile_plan.run import Run
 from fragile_plan.scout import Scout
@@ -61,6 +63,8 @@ class StepSwarm(Run):
         revise: Spend spare samples on a fresh search from the root, and keep the better one.
         prefer_sooner: Of two equal returns, prefer the one earned sooner.
         average_chance: Look for chance, and if there is any, average over imagined futures.
+        pool_moves: Under chance, where observations recur and are the whole state, value moves
+            by the odds counted over all swarms of the episode.
 
     Attributes:
         stochastic: Whether chance has been seen to matter.
@@ -80,8 +84,9 @@ class StepSwarm(Run):
         self._default_stop = {"max_epochs": 10_000}
         self._apply_stops()
         self.reset()
-        # Sizing a swarm now refuses one that does not fit in memory before any work is done.
-        self.swarm.start_from(self._root, settings.n_walkers or self._samples_per_step)
+        # A swarm that does not fit in memory is refused before any work is done.
+        size, _ = shape_for(BORROWED * (self._samples_per_step or 1), settings.n_walkers, None)
+        self.swarm.check_size(self._root, size)
 
     def _make_scout(self) -> Scout:
         skipped = {"workers", "callbacks", *Stops.__annotations__}
@@ -117,6 +122,9 @@ class StepSwarm(Run):
         self._lookahead.reset()
         self._under_chance.reset()
         self._budget = Budget()
+        free = self.settings.dt is None and self.env.default_dt == 1 and self.settings.keep_swarm
+        paced = free and self._samples_per_step and isinstance(self.model, CorrelatedContinuous)
+        self._hold_for(None if paced else 0)
         self._root = self.env.checked(self.env.reset(1, seed=self.settings.seed), 1)
         self._actions: list[np.ndarray] = []
         self._dts: list[int] = []
@@ -160,14 +168,15 @@ class StepSwarm(Run):
         root = self.env.checked(state, 1).copy()
         if root.oobs[0] or root.terminals[0]:
             raise InvalidValueError("The episode has ended: reset the environment, then plan.")
-        if not np.array_equal(root.observs, self._root.observs):
+        if not self._went_as_simulated(root):
             self._lookahead.forget()
         imagined = self._decide(root, started, seconds)
         action, dt = self._chosen_move()
         self._note_move(dt)
-        if not self.stochastic:
-            self._root = self._simulate(imagined, action, dt)
-            self._lookahead.follow(action, dt, self._root)
+        expected = None if self.stochastic else self._simulate(imagined, action, dt)
+        self._root = root if expected is None else expected
+        if expected is not None:
+            self._lookahead.follow(action, dt, expected)
         self.epoch += 1
         return self.decision  # type: ignore[return-value]
 
@@ -184,6 +193,9 @@ class StepSwarm(Run):
         imagined = imagine(self.env, root, draw_seeds(rng, 1))
         steps_left = settings.max_steps and max(settings.max_steps - self._steps, 1)
         seconds = seconds or stop_within
+        if self._paced_dt is None:
+            self._open_budget(BORROWED, started, seconds)
+            self._hold_for(choose_dt(self.env, self.model, imagined, settings.seed, budget))
         if seconds is not None and budget.seconds_per_sample is None:
             self._time_the_simulator(imagined)
         try:
@@ -201,6 +213,13 @@ class StepSwarm(Run):
         self.decision = self._ask_root_model(root, walkers, steps_left)
         return imagined
 
+    def _hold_for(self, dt: int | None) -> None:
+        """Set the ``dt`` chosen by watching the simulator: None until then, 0 if it is given."""
+        self._paced_dt = dt
+        if dt != 0:
+            for scout in (*self._lookahead.scouts, self._under_chance.scout):
+                scout.hold_for(dt or 1)
+
     def _open_budget(self, borrowed: int, started: float, seconds: float | None) -> None:
         settings, sampler = self.settings, self.swarm.dt
         if sampler is None:
@@ -214,6 +233,7 @@ class StepSwarm(Run):
             limit, rate = math.inf, settings.n_walkers * settings.step_epochs * dt
         else:
             rate = self._samples_per_step * dt
+            longest = min(longest, settings.max_steps or longest)
             limit = self._samples_per_step * (self._steps + borrowed * longest)
         self._budget.open(min(limit, settings.max_samples or math.inf), rate, dt, started, seconds)
 
@@ -292,24 +312,38 @@ class StepSwarm(Run):
             self._play(actions[move], int(dts[move]))
         self._over = "score_rollover"
 
-    def _simulate(self, state: StatesEnv, action: np.ndarray, dt: int) -> StatesEnv:
+    def _simulate(self, state: StatesEnv, action: np.ndarray, dt: int) -> StatesEnv | None:
+        """Return where the look-ahead expects a move to lead, or drop the look-ahead."""
+        self._open_budget(_MAY_BORROW, 0.0, None)
+        if not self.settings.keep_swarm or self._budget.left < dt:
+            self._lookahead.forget()
+            return None
         outcome, taken = self.env.act(state.copy(), action, dt)
         self.n_samples = self._budget.spent = self._budget.spent + taken
         return outcome
+
+    def _went_as_simulated(self, state: StatesEnv) -> bool:
+        pair, seed = (state, self._root), np.ones(1, dtype=np.int64)
+        if not np.array_equal(*(each.observs for each in pair)):
+            return False
+        # Opaque states cannot be compared, and plain ones only once their futures are the same.
+        opaque = state.states.dtype.hasobject
+        return opaque or np.array_equal(*(imagine(self.env, each, seed).states for each in pair))
 
     def _keep_up(self, imagined: StatesEnv, action: np.ndarray, dt: int) -> None:
         """Move the look-ahead's root to the real state, unless reality went another way."""
         if not self.settings.keep_swarm:
             return
-        expected = self._root
-        if self.env.uses_chance:
-            expected = self._simulate(imagined, action, dt)
+        real = self._root
+        expected = self._simulate(imagined, action, dt) if self.env.uses_chance else real
+        if expected is None:
+            return
         if (
-            np.array_equal(expected.observs, self._root.observs)
-            and expected.rewards[0] == self._root.rewards[0]
+            np.array_equal(expected.observs, real.observs)
+            and expected.rewards[0] == real.rewards[0]
         ):
             seeds = np.array([make_key(self.settings.seed, "root", self.epoch) % 2**31])
-            self._lookahead.follow(action, dt, imagine(self.env, self._root, seeds))
+            self._lookahead.follow(action, dt, imagine(self.env, real, seeds))
         else:
             self._lookahead.forget()
             self.stochastic = self.settings.average_chance
@@ -373,6 +407,7 @@ class StepSwarm(Run):
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {
             "episode": {name.lstrip("_"): getattr(self, name) for name in _SAVED},
+            "paced_dt": self._paced_dt,
             "root": pack_env_states(self.env, self._root),
             "plan": self._plan(),
             "lookahead": self._lookahead.state_dict(),
@@ -386,6 +421,7 @@ class StepSwarm(Run):
         self._root = unpack_env_states(self.env, state["root"])
         self._actions, self._dts = list(state["plan"][0]), state["plan"][1].tolist()
         self._budget.spent = self.n_samples
+        self._hold_for(state["paced_dt"])
         self._lookahead.load_state_dict(state["lookahead"])
         self._under_chance.load_state_dict(state["under_chance"])
 

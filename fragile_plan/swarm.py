@@ -49,9 +49,12 @@ class Swarm(Run):
         minimize: Lower rewards are better.
         ignore_clone: ``{"env": names, "model": names}``, fields that are not cloned.
         critic: From observations to an estimate of the reward still to come.
-        preset: "classic" is the published method: it turns off the next seven options.
+        preset: "classic" is the published method: it turns off the next nine options.
         clone_interval: Epochs between selections. The dead are replaced in every epoch.
-        niching: Measure the distance to the nearest better walker, not to a random one.
+        n_rivals: A walker is compared with the best of this many random companions.
+        niching: Keep the best walker of every region: rank the returns, and measure the distance
+            to the nearest better walker, not to a random one.
+        learn_value: Where every step is rewarded, fit a value to the swarm's own moves.
         scale_observs: Scale each axis of the observations by its spread.
         hold_actions: The default model's actions are correlated in time.
         share_moves: Walkers that make the same discrete move from one node share one step.
@@ -83,15 +86,9 @@ class Swarm(Run):
         settings = self.settings
         self.model = make_model(model, self.env, settings.hold_actions)
         # A model of the user's own sets its own dt, unless the option overrides it.
-        self.dt: DtSampler | None = settings.dt
-        if self.dt is None and type(self.model).propose is KeyedModel.propose:
-            self.dt = ConstantDt(self.env.default_dt)
-        self._constant_dt = self.dt.dt if type(self.dt) is ConstantDt else 0
-        longest_dt = self.dt.max_dt if self.dt else 1
-        self.clone_interval = settings.clone_interval or (
-            1 if settings.preset == "classic" else math.ceil(_STEPS_BETWEEN_CLONING / longest_dt)
-        )
-        self.n_walkers = settings.n_walkers or self._default_size(longest_dt)
+        built_in = type(self.model).propose is KeyedModel.propose
+        self._use_dt(settings.dt or (ConstantDt(self.env.default_dt) if built_in else None))
+        self.n_walkers = settings.n_walkers or self._default_size(self.dt.max_dt if self.dt else 1)
         self.walkers = self._walkers_type(
             1,
             {},
@@ -149,6 +146,7 @@ class Swarm(Run):
         )
         if (
             self.settings.share_moves
+            and not self.settings.ignore_clone
             and moves.actions.ndim == 1
             and moves.actions.dtype == np.int64
         ):
@@ -241,12 +239,16 @@ class Swarm(Run):
             stream: Searches with different numbers draw different random numbers.
         """
         group = n_walkers or self.n_walkers
-        if group * roots.n > self._size_checked:
-            first = self._new_population(roots.take([0]), np.zeros(1, dtype=np.int64))
-            check_fits(self.env, first, group * roots.n, self.settings.backtrack)
-            self._size_checked = group * roots.n
+        self.check_size(roots, group * roots.n)
         nodes = np.repeat(np.arange(roots.n), group)
         self._begin(self._new_population(roots.take(nodes), nodes), roots.n, stream)
+
+    def check_size(self, like: StatesEnv, n_walkers: int) -> None:
+        """Refuse ``n_walkers`` if so many states ``like`` these would not fit in memory."""
+        if n_walkers > self._size_checked:
+            first = self._new_population(like.take([0]), np.zeros(1, dtype=np.int64))
+            check_fits(self.env, first, n_walkers, self.settings.backtrack)
+            self._size_checked = n_walkers
 
     def _new_population(self, env_states: StatesEnv, nodes: np.ndarray) -> Population:
         """Return walkers that stand at ``env_states``, the tree's roots ``nodes``."""
@@ -281,6 +283,13 @@ class Swarm(Run):
         self._backtracker = (
             Backtracker(walkers.population.take(np.arange(1))) if backtracks else None
         )
+
+    def _use_dt(self, sampler: DtSampler | None) -> None:
+        self.dt = sampler
+        self._constant_dt = sampler.dt if type(sampler) is ConstantDt else 0
+        steps = 1 if self.settings.preset == "classic" else _STEPS_BETWEEN_CLONING
+        epochs = math.ceil(steps / (sampler.max_dt if sampler else 1))
+        self.clone_interval = self.settings.clone_interval or epochs
 
     def _default_size(self, dt: int) -> int:
         size = min(256, self.env.default_samples_per_step // 2)
@@ -328,6 +337,9 @@ class Swarm(Run):
             if walkers.states.steps.max() - self._rewarded_at >= settings.patience:
                 return "stalled"
         return None
+
+    def _plan_is_whole(self) -> bool:
+        return self._best is not None and self._best.has_finished
 
     def _best_path(self) -> Any:
         if self._best is None:

@@ -132,7 +132,7 @@ class Walkers:
 
     def set_population(self, population: Population, n_groups: int = 1) -> None:
         """Adopt other walkers, of any number, as ``n_groups`` swarms that never mix."""
-        self.states, self.env_states, self.model_states = population
+        self.states, self.env_states, self.model_states = self._adopted = population
         self.n_walkers = n = self.states.n
         self.group = n // n_groups
         self._ancestors = np.empty(n, dtype=np.int64)
@@ -145,9 +145,20 @@ class Walkers:
         self._revision = -1
         self.standardise_fields()
 
+    def clone_from(self, population: Population) -> None:
+        """Adopt as many other walkers, but keep the fields that are never cloned."""
+        for owner, held, new in zip(
+            ("env", "model"), self.population[1:], population[1:], strict=True
+        ):
+            new.update({name: held[name] for name in self.ignore_clone[owner] if name in held})
+        self.set_population(population)
+
     def standardise_fields(self) -> None:
         """Give the fields that kernels read one row for each walker and their standard type."""
         states, env, model = self.states, self.env_states, self.model_states
+        adopted = self._adopted
+        if states is not adopted[0] or env is not adopted[1] or model is not adopted[2]:
+            self.set_population(self.population, self.n_walkers // self.group)
         if states._revision + env._revision + model._revision == self._revision:
             return
         for container, types in (
@@ -203,12 +214,14 @@ class Walkers:
         spent, keepers = self._spent()
         self._draw_companions(key, self.group, spent, states.compas_dist, states.compas_clone)
         returns, sign = self._measure(spent, outlook)
+        # Where every step costs, those who pay more now are often the ones who get somewhere.
+        greed = 0.5 if self.niching and self.living_costs else 1.0
         self._choose_clones(
             key,
             self.group,
             returns,
             sign,
-            self.reward_scale,
+            greed * self.reward_scale,
             states.distances,
             self.distance_scale,
             self.n_rivals,

@@ -5,6 +5,11 @@ import numpy as np
 from fragile_plan.kernels.jit import kernel
 from fragile_plan.kernels.random import below, normal, subkey, uniform
 
+# The longest mean time, in simulator steps, for which an action stays correlated.
+_LONGEST_HOLD = 32.0
+# The range of the noise in half-widths of the box, and a walker's chance of a new style each move.
+_SMALLEST, _LARGEST, _RESTYLE = 0.03, 8.0, 0.1
+
 
 @kernel
 def draw_discrete(key: int, start: int, count: int, actions: np.ndarray) -> None:
@@ -39,7 +44,6 @@ def hold_or_draw(
     dts: np.ndarray,
     hold_chances: np.ndarray,
     actions: np.ndarray,
-    longest: float,
 ) -> None:
     """Keep each walker's action, (n, k), with its own chance per step, or draw both anew.
 
@@ -50,7 +54,7 @@ def hold_or_draw(
     for i in range(len(actions)):
         chance = hold_chances[i] if dts[i] == 1 else hold_chances[i] ** dts[i]
         if uniform(coin_key, i) >= chance:
-            hold_chances[i] = 1.0 - longest ** -uniform(length_key, i)
+            hold_chances[i] = 1.0 - _LONGEST_HOLD ** -uniform(length_key, i)
             for axis in range(width):
                 actions[i, axis] = starts[axis] + below(key, i * width + axis, counts[axis])
 
@@ -66,10 +70,6 @@ def drift(
     styles: np.ndarray,
     noise: np.ndarray,
     actions: np.ndarray,
-    longest: float,
-    smallest: float,
-    largest: float,
-    restyle: float,
 ) -> None:
     """Move ``noise``, (n, k), one step of an autoregressive process, and make actions of it.
 
@@ -81,9 +81,10 @@ def drift(
     width = actions.shape[1]
     for i in range(len(actions)):
         fresh = styles[i, 0] == 0.0
-        if fresh or uniform(style_key, 3 * i) < restyle:
-            styles[i, 0] = largest * (smallest / largest) ** (uniform(style_key, 3 * i + 1) ** 2)
-            styles[i, 1] = 1.0 - longest ** -uniform(style_key, 3 * i + 2)
+        if fresh or uniform(style_key, 3 * i) < _RESTYLE:
+            gentleness = uniform(style_key, 3 * i + 1) ** 2
+            styles[i, 0] = _LARGEST * (_SMALLEST / _LARGEST) ** gentleness
+            styles[i, 1] = 1.0 - _LONGEST_HOLD ** -uniform(style_key, 3 * i + 2)
         memory = 0.0 if fresh else styles[i, 1] ** dts[i]
         size = np.sqrt(1.0 - memory * memory)
         for axis in range(width):

@@ -28,7 +28,7 @@ def add_products(left: np.ndarray, right: np.ndarray, keep: float, sums: np.ndar
 
 @kernel
 def fit_value(sums: np.ndarray, ridge: float, discount: float, sweeps: int) -> np.ndarray:
-    """Return the weights, (f,), of the discounted reward of the next ``sweeps`` moves.
+    """Return weights, (2, f), for the next reward and for that of ``sweeps`` moves, discounted.
 
     A fixed number of sweeps stays bounded where the fixed point itself can be wild.
 
@@ -47,12 +47,15 @@ def fit_value(sums: np.ndarray, ridge: float, discount: float, sweeps: int) -> n
             else:
                 lower[i, j] = rest / lower[j, j]
             upper[size - 1 - j, size - 1 - i] = lower[i, j]
-    weights, half, turned = np.zeros(size), np.zeros(size), np.zeros(size)
-    for _ in range(sweeps):
+    both, half, turned = np.zeros((2, size)), np.zeros(size), np.zeros(size)
+    weights = both[1]
+    for sweep in range(sweeps):
         for i in range(size):
             target = sums[i, 2 * size] + discount * _dot(sums[i, size:], weights, size)
             half[i] = (target - _dot(lower[i], half, i)) / lower[i, i]
         for i in range(size):
             turned[i] = (half[size - 1 - i] - _dot(upper[i], turned, i)) / upper[i, i]
             weights[size - 1 - i] = turned[i]
-    return weights
+            if sweep == 0:
+                both[0, size - 1 - i] = turned[i]
+    return both

@@ -11,8 +11,6 @@ from fragile_plan.kernels.proposals import drift
 from fragile_plan.models.base import KeyedModel
 from fragile_plan.states import StateDict, StatesEnv, StatesModel
 
-_DRIFT = [32.0, 0.03, 8.0, 0.1]
-
 
 class _BoxModel(KeyedModel):
     """A model whose actions lie in ``bounds``: an environment's action space, or any box."""
@@ -104,4 +102,4 @@ class CorrelatedContinuous(_BoxModel):
 
     def _draw(self, key: int, env_states: StatesEnv | None, moves: StatesModel) -> None:
         actions = moves.actions.reshape(moves.n, -1)
-        drift(key, *self._box, moves.dt, moves["noise_styles"], moves["noise"], actions, *_DRIFT)
+        drift(key, *self._box, moves.dt, moves["noise_styles"], moves["noise"], actions)

@@ -12,8 +12,6 @@ from fragile_plan.models.base import KeyedModel
 from fragile_plan.states import StateDict, StatesEnv, StatesModel
 
 DISCRETE_SPACES = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
-# In simulator steps.
-_LONGEST_HOLD = 32.0
 
 
 class DiscreteUniform(KeyedModel):
@@ -70,9 +68,7 @@ class HeldDiscrete(DiscreteUniform):
 
     def _draw_any(self, key: int, moves: StatesModel) -> None:
         actions = moves.actions.reshape(moves.n, -1)
-        hold_or_draw(
-            key, self._starts, self._counts, moves.dt, moves["hold_chances"], actions, _LONGEST_HOLD
-        )
+        hold_or_draw(key, self._starts, self._counts, moves.dt, moves["hold_chances"], actions)
 
 
 class BinarySwap(KeyedModel):
