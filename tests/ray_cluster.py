@@ -41,7 +41,8 @@ def two_nodes():
     try:
         # Ray's own checks take half a minute to give up on a node.
         checks = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 500}
-        cluster.add_node(include_dashboard=False, _system_config=checks)
+        # At Ray's usual low priority, actors starve beside other tests.
+        cluster.add_node(include_dashboard=False, _system_config=checks | {"worker_niceness": 0})
         cluster.add_second_node()
         with loopback_settings():
             ray.init(address=nodes.address, logging_level="WARNING")

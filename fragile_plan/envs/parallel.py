@@ -197,6 +197,9 @@ class PooledEnv(Environment):
     def replay(self, seed: int, actions: np.ndarray, dts: np.ndarray) -> np.ndarray:
         return self.env.replay(seed, actions, dts)
 
+    def draw(self, state: Any) -> np.ndarray | None:
+        return self.env.draw(state)
+
     def frames(self, seed: int, actions: np.ndarray, dts: np.ndarray) -> Iterator[np.ndarray]:
         return self.env.frames(seed, actions, dts)
 
