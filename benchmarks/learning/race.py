@@ -2,9 +2,12 @@
 
 import time
 from collections.abc import Callable
+from typing import Any
 
 import gymnasium
 import numpy as np
+
+from fragile_plan.learning import ExpertIteration
 
 Policy = Callable[[np.ndarray], np.ndarray]
 
@@ -54,3 +57,18 @@ class Referee:
                 self.reached_at = round(seconds, 2)
             self._start = time.process_time() - seconds
         return self.reached_at is not None
+
+
+def train_for(subject: Any, seed: int, seconds: float) -> ExpertIteration:
+    """Return an agent with the default settings, trained for so many CPU seconds."""
+    warm_up(subject)
+    deadline = time.process_time() + seconds
+    agent = ExpertIteration(subject, seed=seed, show_pbar=False, device="cpu")
+    agent.run(max_seconds=1e9, callback=lambda _: time.process_time() >= deadline)
+    return agent
+
+
+def warm_up(subject: Any) -> None:
+    """Load PyTorch's lazy parts and the compiled kernels, off the clock."""
+    options = {"n_envs": 4, "batch_size": 4, "test_episodes": 0, "device": "cpu"}
+    ExpertIteration(subject, show_pbar=False, **options).run(callback=lambda _: True)

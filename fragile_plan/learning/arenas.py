@@ -63,7 +63,7 @@ class Arena:
             given = dict(enumerate(given if isinstance(given, list | tuple) else [given]))
         if not given or any(as_game(task) for task in given.values()):
             raise InvalidValueError(
-                f"env_or_tasks={list(given.values())!r}: pass one or more environments, or one game."
+                f"env_or_tasks={list(given.values())!r}: pass some environments, or one game."
             )
         envs = [with_workers(task, workers) for task in given.values()]
         self._owned = [

@@ -1,4 +1,4 @@
-"""The playing half of a round: who plays what, here or on Ray, and what is learnt of the results."""
+"""The playing half of a round: who plays what, here or on Ray, and who hears the results."""
 
 from collections.abc import Callable, Mapping
 from typing import Any

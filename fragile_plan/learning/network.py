@@ -122,7 +122,7 @@ class PolicyValueNetwork(torch.nn.Module):
         """Set the value that the head's 0 stands for, and the size of its 1.
 
         With ``keep_outputs`` the head is changed to match, so that only the size of later steps is
-        affected (Pop-Art; van Hasselt et al., arXiv:1602.07714).
+        affected, as in Pop-Art.
         """
         if keep_outputs:
             weights, biases = self.weights[-1], self.biases[-1]

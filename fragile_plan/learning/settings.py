@@ -69,14 +69,14 @@ def _option(check: Callable[[str, Any], Any], default: Any, in_games: Any = _SAM
 class TrainingSettings:
     """Checked options. Those that do not apply, or that the environment decides, are None."""
 
-    n_envs: int = _option(check_int, 64, 128)
+    n_envs: int = _option(check_int, 64, 256)
     n_actors: int | None = _option(check_int, None)
     chunk_length: int = _option(check_int, 16, _UNUSED)
     max_episode_steps: int | None = _option(check_int, None, _UNUSED)
     dt: int | None = _option(check_int, None, _UNUSED)
-    temperature: float = _option(_size, 1.0, 0.5)
+    temperature: float = _option(_size, 0.5, 1.0)
 
-    n_walkers: int = _option(check_int, 8, 32)
+    n_walkers: int = _option(check_int, 8, 16)
     step_epochs: int = _option(check_int, 8, 3)
     exploration: float = _option(_share, 0.5, 0.25)
     value_noise: float = _option(_size, 0.5, _UNUSED)
@@ -85,7 +85,7 @@ class TrainingSettings:
     clone_interval: int = _option(check_int, 4, 1)
 
     gamma: float = _option(partial(check_float, maximum=1, above=0), 0.99, 1.0)
-    lam: float = _option(_share, 0.95, 1.0)
+    lam: float = _option(_share, 0.95, 0.8)
     hidden: tuple[int, ...] = _option(_widths, (64, 64), (128, 128))
     learning_rate: float = _option(_positive, 2e-3)
     value_coef: float = _option(_size, 1.0)
@@ -97,7 +97,7 @@ class TrainingSettings:
     report_interval: int = _option(check_int, 16)
     test_episodes: int = _option(_count, 16, 128)
 
-    opening_moves: int = _option(_count, _UNUSED, 6)
+    opening_moves: int = _option(_count, _UNUSED, 8)
     replies: str | None = _option(_replies, _UNUSED, None)
     reply_temperature: float = _option(_positive, _UNUSED, 0.25)
     n_fielded: int = _option(_count, _UNUSED, 4)

@@ -92,7 +92,7 @@ class Episodes(Stateful):
             yield task, slots, self._states[task].take(slots)
 
     def play(self, task: int, slots: np.ndarray, states: StatesEnv, actions: Any) -> Outcome:
-        """Make a move in a group, using up its ``states``. The slots whose episodes end become idle."""
+        """Make a move in a group, using up its ``states``. Slots whose episodes end go idle."""
         env, dt = self._tasks.envs[task].unwrapped, self._tasks.dt
         if type(env).act is Environment.act:
             reached, taken = states, np.full(len(slots), dt)

@@ -1,6 +1,6 @@
 """Curricula that practise the tasks whose success rate is changing.
 
-Learning progress follows Kanitscheider et al. (arXiv:2106.14876), and the mask of boring tasks
+Learning progress follows arXiv:2106.14876, and the mask of boring tasks
 follows OMNI (arXiv:2306.01711).
 """
 

@@ -22,7 +22,7 @@ from fragile_plan.learning.stateful import Commit, Stateful, assign, restored_ge
 
 
 class GameActor(Stateful):
-    """Plays one whole game in each of ``n_envs`` slots a round, so value targets are real results.
+    """Plays one whole game in each of ``n_envs`` slots a round.
 
     In self-play a swarm moves for both seats. A league opponent makes its likeliest move, or draws
     from its policy if replies are averaged.
@@ -52,7 +52,9 @@ class GameActor(Stateful):
             target = softmax(values / settings.reply_temperature).astype(np.float32)
             return Votes(target, np.zeros(n, np.int64), (sims + np.arange(n)) // n)
         if self._search is None:
-            versus, guide = Versus(self.game, greedy(network)), Guide(network, self.form)
+            # A young network overlooks wins, and a swarm would learn to count on that.
+            versus = Versus(self.game, greedy(network), takes_wins=True)
+            guide = Guide(network, self.form)
             self._search = versus, guide, Planner(versus, guide, settings, 1)
         versus, guide, planner = self._search
         versus.opponent, guide.network = greedy(network), network

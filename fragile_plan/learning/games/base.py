@@ -43,6 +43,15 @@ class Game(ABC):
         The other seat's reward is the negative. A game's rewards must sum to a number in [-1, 1].
         """
 
+    def winning_moves(self, states: np.ndarray) -> np.ndarray:
+        """Return a move that wins at once in each position, (n,), or -1 where there is none."""
+        games, moves = np.nonzero(self.legal(states))
+        _, rewards, over = self.play(states[games], moves)
+        wins = np.flatnonzero(over & (rewards > 0))[::-1]
+        found = np.full(len(states), -1)
+        found[games[wins]] = moves[wins]
+        return found
+
     def conceal(self, states: np.ndarray) -> np.ndarray:
         """Return the positions with a hidden move taken back, so that it is still to be made."""
         return states

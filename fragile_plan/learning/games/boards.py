@@ -11,6 +11,8 @@ from fragile_plan.learning.games.base import Game
 
 # A state is the cells, row by row from the top (0 if empty, else 1 + the seat), and then:
 _SEAT, _MOVES, _OVER = -3, -2, -1
+# Rows, columns, the length of a winning line, and whether stones fall.
+_Rules = tuple[int, int, int, int]
 
 
 class LineGame(Game):
@@ -20,7 +22,7 @@ class LineGame(Game):
     """
 
     def __init__(self, rows: int, columns: int, length: int, *, gravity: bool) -> None:
-        self.shape, self._length, self._gravity = (rows, columns), length, gravity
+        self.shape, self._rules = (rows, columns), (rows, columns, length, int(gravity))
         self.n_actions = columns if gravity else rows * columns
         self._width = rows * columns + 3
 
@@ -38,8 +40,11 @@ class LineGame(Game):
 
     def play(self, states: np.ndarray, actions: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         actions, after = self._legal_actions(states, actions), states.copy()
-        rewards = _play(after, actions, *self.shape, self._length, self._gravity)
+        rewards = _play(after, actions, self._rules)
         return after, rewards, after[:, _OVER] != 0
+
+    def winning_moves(self, states: np.ndarray) -> np.ndarray:
+        return _winning_moves(self._checked(states), self.n_actions, self._rules)
 
     def _checked(self, states: np.ndarray) -> np.ndarray:
         if getattr(states, "shape", ())[1:] != (self._width,) or states.dtype != np.int8:
@@ -90,28 +95,53 @@ def _observe(states: np.ndarray) -> np.ndarray:
     return planes
 
 
+@kernel(inline="always")
+def _landing(state: np.ndarray, action: int, rules: _Rules) -> int:
+    rows, columns, _, gravity = rules
+    cell = action
+    while gravity and cell + columns < rows * columns and state[cell + columns] == 0:
+        cell += columns
+    return cell
+
+
+@kernel(inline="always")
+def _completes_line(state: np.ndarray, cell: int, rules: _Rules) -> bool:
+    rows, columns, length, _ = rules
+    stone, longest = 1 + state[_SEAT], 0
+    first_row, first_column = divmod(cell, columns)
+    for down, right in ((0, 1), (1, 0), (1, 1), (1, -1)):
+        run = 1
+        for way in (1, -1):
+            row, column = first_row + way * down, first_column + way * right
+            while 0 <= row < rows and 0 <= column < columns:
+                if state[row * columns + column] != stone:
+                    break
+                run, row, column = run + 1, row + way * down, column + way * right
+        longest = max(longest, run)
+    return longest >= length
+
+
 @kernel
-def _play(
-    states: np.ndarray, actions: np.ndarray, rows: int, columns: int, length: int, gravity: bool
-) -> np.ndarray:
+def _play(states: np.ndarray, actions: np.ndarray, rules: _Rules) -> np.ndarray:
     rewards = np.zeros(len(states))
     for game in range(len(states)):
-        state, cell = states[game], actions[game]
-        while gravity and cell + columns < rows * columns and state[cell + columns] == 0:
-            cell += columns
-        stone = 1 + state[_SEAT]
-        state[cell] = stone
-        for down, right in ((0, 1), (1, 0), (1, 1), (1, -1)):
-            run = 1
-            for way in (1, -1):
-                row, column = cell // columns + way * down, cell % columns + way * right
-                while 0 <= row < rows and 0 <= column < columns:
-                    if state[row * columns + column] != stone:
-                        break
-                    run, row, column = run + 1, row + way * down, column + way * right
-            if run >= length:
-                rewards[game] = 1.0
+        state = states[game]
+        cell = _landing(state, actions[game], rules)
+        rewards[game] = _completes_line(state, cell, rules)
+        state[cell] = 1 + state[_SEAT]
         state[_SEAT] = 1 - state[_SEAT]
         state[_MOVES] += 1
-        state[_OVER] = rewards[game] > 0 or state[_MOVES] == rows * columns
+        state[_OVER] = rewards[game] > 0 or state[_MOVES] == rules[0] * rules[1]
     return rewards
+
+
+@kernel
+def _winning_moves(states: np.ndarray, n_actions: int, rules: _Rules) -> np.ndarray:
+    found = np.full(len(states), -1)
+    for game in range(len(states)):
+        state = states[game]
+        for action in range(0 if state[_OVER] else n_actions):
+            if state[action] == 0 and _completes_line(state, _landing(state, action, rules), rules):
+                found[game] = action
+                break
+    return found

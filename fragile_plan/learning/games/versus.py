@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from fragile_plan.checks import check_callable
+from fragile_plan.checks import check_bool, check_callable
 from fragile_plan.envs.base import Environment
 from fragile_plan.errors import InvalidValueError
 from fragile_plan.learning.arrays import check_index
@@ -32,9 +32,12 @@ class Versus(Environment):
         opponent: From observations and legal masks to the actions, (n,), that it plays. It must
             not be random: a swarm would keep the walkers against which it erred.
         seat: Ours, in the game that ``reset`` begins.
+        takes_wins: The opponent makes a move that wins at once wherever it has one.
     """
 
-    def __init__(self, game: Game, opponent: Opponent, seat: int = 0) -> None:
+    def __init__(
+        self, game: Game, opponent: Opponent, seat: int = 0, *, takes_wins: bool = False
+    ) -> None:
         if not isinstance(game, Game):
             raise InvalidValueError(f"game={game!r}: pass a Game, such as ConnectFour().")
         if game.simultaneous:
@@ -44,6 +47,7 @@ class Versus(Environment):
             )
         self.game, self.opponent = game, check_callable("opponent", opponent)
         self.seat = check_index("seat", seat, 2)
+        self.takes_wins = check_bool("takes_wins", takes_wins)
         self.name = game.name
         self.action_space = spaces.Discrete(game.n_actions)
 
@@ -75,6 +79,9 @@ class Versus(Environment):
         while len(rows := np.flatnonzero(~over & (game.seats(states) != ours))):
             theirs = states[rows]
             replies = self.opponent(game.observe(theirs), game.legal(theirs))
+            if self.takes_wins:
+                wins = game.winning_moves(theirs)
+                replies = np.where(wins >= 0, wins, replies)
             states[rows], lost, over[rows] = game.play(theirs, replies)
             rewards[rows] -= lost
         return self._walkers(states, rewards, over)

@@ -1,0 +1,136 @@
+"""Train with the default settings, and compare with PPO, exact play and unguided swarms.
+
+Seconds are CPU seconds of one thread. Set OMP_NUM_THREADS=1, so that NumPy keeps to one too.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+from benchmarks import harness
+from benchmarks.learning import control, games, locks, race, replay
+
+Rows = list[tuple[harness.Job, harness.Outcome]]
+
+
+def _ppo(**arguments: Any) -> harness.Outcome:
+    from benchmarks.learning import ppo  # Only this part needs Stable-Baselines3.
+
+    return ppo.race(**arguments)
+
+
+def _jobs(part: str, seed: int, quick: bool) -> Iterator[harness.Job]:
+    def pick(full: Any, short: Any) -> Any:
+        return short if quick else full
+
+    tasks, n_episodes = pick(list(race.TARGETS), [control.GUIDED_TASK]), pick(100, 1)
+    variants: dict[str, list[dict[str, Any]]] = {
+        "control": [
+            {"env_id": e, "seconds": pick(120, 0.1), "n_episodes": n_episodes} for e in tasks
+        ],
+        "ppo": [
+            {"env_id": e, "max_seconds": pick(120, 0), "n_episodes": n_episodes} for e in tasks
+        ],
+        "tic-tac-toe": [{"seconds": pick(30, 0.01), "n_games": pick(200, 2)}],
+        "connect-four": [{"seconds": pick(90, 0.01), "n_games": pick(200, 2)}],
+        "curricula": [
+            {"strategy": strategy, "max_episodes": pick(5000, 1)}
+            for strategy in pick(locks.STRATEGIES, ["omni"])
+        ],
+        "replay": [{"sizes": pick([100_000, 1_000_000], [100, 1000]), "repeats": pick(20, 1)}],
+    }
+    return ({"part": part, "seed": seed} | variant for variant in variants[part])
+
+
+def _each(values: Any) -> str:
+    return ", ".join("never" if value is None else f"{value:,g}" for value in values)
+
+
+def _grouped(rows: Rows, key: str) -> dict[str, list[harness.Outcome]]:
+    names = dict.fromkeys(job[key] for job, _ in rows)
+    return {name: [outcome for job, outcome in rows if job[key] == name] for name in names}
+
+
+def _figures_table(key: str, *figures: str) -> Callable[[Rows], str]:
+    def table(rows: Rows) -> str:
+        cells = [
+            [name, *(_each(outcome.get(figure) for outcome in outcomes) for figure in figures)]
+            for name, outcomes in _grouped(rows, key).items()
+        ]
+        return harness.markdown_table([key, *figures], cells)
+
+    return table
+
+
+def _control_tables(rows: Rows) -> str:
+    swarms = [outcome["swarms"] for _, outcome in rows if "swarms" in outcome]
+    cells = []
+    for name in swarms[0] if swarms else ():
+        rewards, samples = np.concatenate([played[name] for played in swarms]).T
+        cells.append([name, harness.format_interval(rewards), f"{samples.mean():,.0f}"])
+    alone = _figures_table("env_id", "final", "seconds_to_target", "samples_to_target")(rows)
+    return f"{alone}\n\n{harness.markdown_table(['swarm', 'return', 'samples'], cells)}"
+
+
+def _tic_tac_toe_table(rows: Rows) -> str:
+    cells = [[job["seed"], outcome["network"], outcome["guided"]] for job, outcome in rows]
+    return harness.markdown_table(["seed", "network: won, drawn, lost", "guided"], cells)
+
+
+def _connect_four_table(rows: Rows) -> str:
+    def won(player: str, rival: str) -> str:
+        return _each(100 * outcome[player][rival][0] / job["n_games"] for job, outcome in rows)
+
+    cells = [[rival, won("guided", rival), won("network", rival)] for rival in rows[0][1]["guided"]]
+    return harness.markdown_table(["unguided swarm", "guided wins, %", "network wins, %"], cells)
+
+
+def _replay_table(rows: Rows) -> str:
+    small, large = (
+        np.array([outcome[str(job["sizes"][which])] for job, outcome in rows]).T for which in (0, 1)
+    )
+    cells = [
+        [name, _each(a), _each(b), _each((b / a).round(2))]
+        for name, a, b in zip(("push", "draw", "update"), small, large, strict=True)
+    ]
+    return harness.markdown_table(["microseconds", *map(str, rows[0][0]["sizes"]), "ratio"], cells)
+
+
+PARTS: dict[str, tuple[Callable[..., harness.Outcome], Callable[[Rows], str]]] = {
+    "control": (control.train, _control_tables),
+    "ppo": (_ppo, _figures_table("env_id", "seconds_to_target", "samples_to_target")),
+    "tic-tac-toe": (games.tic_tac_toe, _tic_tac_toe_table),
+    "connect-four": (games.connect_four, _connect_four_table),
+    "curricula": (locks.episodes_to_master, _figures_table("strategy", "episodes", "decisions")),
+    "replay": (replay.costs, _replay_table),
+}
+
+
+def measure(job: harness.Job) -> harness.Outcome:
+    arguments = dict(job)
+    torch.set_num_threads(1)
+    return PARTS[arguments.pop("part")][0](**arguments)
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = harness.make_parser(__doc__)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--seeds", type=harness.parse_seeds, default=[0, 1, 2])
+    arguments = parser.parse_args(argv)
+    store = harness.Store(harness.output_folders(arguments)[0] / "learning.json")
+    seeds = arguments.seeds[:1] if arguments.quick else arguments.seeds
+    jobs = [
+        j for seed in seeds for part in arguments.parts for j in _jobs(part, seed, arguments.quick)
+    ]
+    if not arguments.no_run:
+        harness.run_jobs(measure, jobs, store, processes=arguments.processes, redo=arguments.redo)
+    for part in arguments.parts:
+        done = [(j, outcome) for j in jobs if j["part"] == part and (outcome := store.get(j))]
+        if done:
+            print(f"\n## {part}\n\n{PARTS[part][1](done)}")
+
+
+if __name__ == "__main__":
+    main()
