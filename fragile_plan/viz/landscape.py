@@ -7,6 +7,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import FuncNorm, ListedColormap, LogNorm, Normalize
 from matplotlib.lines import Line2D
+from matplotlib.ticker import FuncFormatter
 
 from fragile_plan.checks import check_bool, check_int
 from fragile_plan.envs.function import start_box
@@ -75,8 +76,12 @@ def plot_landscape(
     ax.set(xlabel="x[0]", ylabel="x[1]")
     if colorbar:
         ticks = _levels(values.compressed(), 5)
-        ax.figure.colorbar(image, ax=ax, label="value", ticks=ticks, format="%.4g")
+        ax.figure.colorbar(image, ax=ax, label="value", ticks=ticks, format=FuncFormatter(_short))
     return ax
+
+
+def _short(value: float, position: object = None) -> str:
+    return f"{value:.0f}" if 100 <= abs(value) < 1e5 else f"{value:.3g}"
 
 
 def _levels(values: np.ndarray, count: int) -> np.ndarray:

@@ -14,6 +14,7 @@ from gymnasium import spaces
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.transforms import Bbox
 from PIL import Image
 
 from fragile_plan import checks
@@ -31,8 +32,11 @@ from fragile_plan.viz.tree import plot_tree
 Plot = Callable[[Any, Axes], Any]
 
 _COLUMNS = 4
-_PANEL_INCHES = (3.3, 2.8)
-_DPI = 80
+# In inches. Margins are left, bottom, right and top.
+_CELL = (3.6, 3.0)
+_PLOT_MARGINS = (1.0, 0.55, 0.3, 0.25)
+_FRAME_MARGINS = (0.1, 0.3, 0.0, 0.05)
+_DPI = 90
 
 
 class Live(Callback):
@@ -98,16 +102,13 @@ class Live(Callback):
         if run is not self._run:
             self.on_start(run)
         picture = self._picture_of(run)
-        is_new = self.figure is None or (picture is not None and self._image is None)
-        if self.figure is None or is_new:
+        if self.figure is None or (picture is not None and self._image is None):
             self.figure = self._new_figure(run, picture)
         elif picture is not None:
             self._image.set_data(picture)
         for panel in self._panels:
             panel.redraw(run)
         self._title.set_text(_headline(run))
-        if is_new:  # Laying out costs as much as drawing, so it is done once, with room to spare.
-            self.figure.tight_layout(pad=1.0, w_pad=1.5)
         if _in_jupyter():
             self._show(self.figure)
 
@@ -123,22 +124,18 @@ class Live(Callback):
 
     def _new_figure(self, run: Any, picture: np.ndarray | None) -> Figure:
         plots = self._plots or _plots_for(run)
-        n_panels = len(plots) + (picture is not None)
-        n_rows = math.ceil(n_panels / _COLUMNS)
-        n_columns = math.ceil(n_panels / n_rows)
-        width, height = _PANEL_INCHES
-        figure = Figure((width * n_columns, height * n_rows + 0.3), dpi=_DPI, layout="none")
-        FigureCanvasAgg(figure)
-        axes = [figure.add_subplot(n_rows, n_columns, 1 + index) for index in range(n_panels)]
+        figure, cells = _grid(len(plots) + (picture is not None))
         self._title = figure.suptitle("", fontsize="medium")
         self._image: Any = None
         if picture is not None:
-            ax = axes.pop(0)
+            ax = figure.add_axes(_inside(figure, cells.pop(0), _FRAME_MARGINS))
             self._image = ax.imshow(picture)
-            ax.set(
-                xticks=[], yticks=[], xlabel="now" if isinstance(run, StepSwarm) else "best walker"
-            )
-        self._panels = [_Panel(run, plot, ax) for plot, ax in zip(plots, axes, strict=True)]
+            ax.set(xticks=[], yticks=[])
+            ax.set_xlabel("the episode" if isinstance(run, StepSwarm) else "the best walker")
+        self._panels = [
+            _Panel(run, plot, figure.add_axes(_inside(figure, cell, _PLOT_MARGINS)))
+            for plot, cell in zip(plots, cells, strict=True)
+        ]
         return figure
 
     def _show(self, figure: Any) -> None:
@@ -155,32 +152,56 @@ class Live(Callback):
             self._output.update(content, raw=True)
 
 
+def _grid(n_panels: int) -> tuple[Figure, list[Bbox]]:
+    """Return a figure and its cells in inches. A layout engine would double the cost of drawing."""
+    n_rows = math.ceil(n_panels / _COLUMNS)
+    n_columns = math.ceil(n_panels / n_rows)
+    width, height = max(_CELL[0], 6.0 / n_columns), _CELL[1]
+    figure = Figure((width * n_columns, height * n_rows + 0.35), dpi=_DPI, layout="none")
+    FigureCanvasAgg(figure)
+    places = [divmod(index, n_columns) for index in range(n_panels)]
+    return figure, [
+        Bbox.from_bounds(column * width, (n_rows - 1 - row) * height, width, height)
+        for row, column in places
+    ]
+
+
+def _inside(figure: Figure, cell: Bbox, margins: tuple[float, ...]) -> Any:
+    box = Bbox.from_extents(*cell.extents + np.multiply(margins, (1, 1, -1, -1)))
+    return Bbox(box.get_points() / figure.get_size_inches()).bounds
+
+
 class _Panel:
-    """One plot, redrawn on axes that are kept: making their ticks anew would be most of the cost."""
+    """One plot, redrawn on the same axes, since making ticks anew would be most of the cost."""
 
     def __init__(self, run: Any, plot: Plot, ax: Axes) -> None:
         self._plot, self._ax = plot, ax
         if getattr(plot, "func", plot) is plot_landscape:
             plot(run, ax)
             self._plot = plot_walkers
-        self._lasting = set(self._drawn())
+        self._lasting, self._position = set(self._drawn()), ax.get_position()
 
     def _drawn(self) -> list[Any]:
         ax = self._ax
         return [*ax.lines, *ax.patches, *ax.collections, *ax.images, *ax.texts]
 
     def redraw(self, run: Any) -> None:
+        ax = self._ax
+        # Nothing lies ahead at the end of an episode, so the last look-ahead stays.
+        if getattr(self._plot, "func", self._plot) is plot_tree and ax.lines and len(run.tree) == 1:
+            return
         for artist in self._drawn():
             if artist not in self._lasting:
                 if getattr(artist, "colorbar", None) is not None:
                     artist.colorbar.remove()
                 artist.remove()
-        self._ax.containers.clear()
-        self._ax.relim()
-        self._ax.set_prop_cycle(None)
+        ax.containers.clear()
+        ax.set_position(self._position)
+        ax.set_prop_cycle(None)
+        ax.relim()
         # Before the first decision or report there is nothing to plot.
         if getattr(run, "epoch", None) or getattr(run, "history", None):
-            self._plot(run, self._ax)
+            self._plot(run, ax)
 
 
 def _plots_for(run: Any) -> list[Plot]:

@@ -78,6 +78,8 @@ def plot_tree(
         ax.legend(
             ncols=3, fontsize="small", frameon=False, columnspacing=1, handlelength=1, **above
         )
+    else:
+        ax.text(0.5, 0.5, "no moves ahead", transform=ax.transAxes, ha="center", color="0.4")
     return ax
 
 

@@ -32,6 +32,7 @@ def test_a_state_is_drawn_as_in_its_episode_in_any_order(task, needs, action, op
     with make_env(task, **options) as env:
         states = walk(env, actions)
         try:
+            env.draw(states[0])  # A video made between two drawings must not disturb them.
             expected = list(env.frames(3, actions, np.ones(3, int)))
         except MissingExtraError as error:
             pytest.skip(str(error))

@@ -17,7 +17,7 @@ ALWAYS = {"every_seconds": 0, "max_share": 1}
 
 @pytest.fixture
 def shown(monkeypatch):
-    """Stands in for Jupyter, which test_notebooks.py uses, and lists the headline of each update."""
+    """Stands in for Jupyter, which test_notebooks.py uses. It lists each update's headline."""
     headlines = []
     monkeypatch.setattr(live_module, "_in_jupyter", lambda: True)
     monkeypatch.setattr(

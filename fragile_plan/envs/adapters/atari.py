@@ -56,7 +56,7 @@ class Atari(Adapter):
         )
         self._actions = ActionFormat(self.action_space, name)
         self._joystick = [action.value for action in game._action_set]
-        self.action_names = [action.name for action in game._action_set]
+        self.action_names = [action.name.lower() for action in game._action_set]
         self._frameskip = game._frameskip
         self.max_episode_steps = time_limit_of(env)
         self._step_limit = self.max_episode_steps or 2**62
