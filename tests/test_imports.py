@@ -1,0 +1,131 @@
+"""Imports point one way, and importing the package leaves the process as it was."""
+
+import ast
+import graphlib
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import fragile_plan as fp
+
+PACKAGE = Path(fp.__file__).parent
+# A part imports only from its own line and the lines above it.
+LAYERS = [
+    "version errors checks _judo states bounds _codec archive video",
+    "kernels",
+    "envs",
+    "models tree cloning distances walkers",
+    None,  # Every other top-level module: the planners, and what they are made of.
+    "optimize learning",
+    "islands migration viz",
+    "cli",
+    "__init__ __main__",
+]
+CONTRACT = """
+    Swarm StepSwarm Decision Result StatesEnv StatesModel StatesWalkers Environment make_env
+    check_env Function Model DiscreteUniform BinarySwap ContinuousUniform NormalContinuous
+    ConstantDt UniformDt GaussianDt Walkers StepWalkers RootModel FollowBestModel
+    MajorityDiscreteModel Bounds FunctionMapper MinimizerWrapper minimize scipy_method ParallelEnv
+    RayEnv
+"""
+
+
+def module_name(path):
+    return ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts)
+
+
+def layer(module):
+    part = module.split(".")[1]
+    named = [place for place, line in enumerate(LAYERS) if line and part in line.split()]
+    return named[0] if named else LAYERS.index(None)
+
+
+def imported_by(path):
+    """Yield the names that a file imports, inside functions too."""
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            package = module_name(path).split(".")[: -node.level] if node.level else []
+            origin = ".".join([*package, *filter(None, [node.module])])
+            yield from (f"{origin}.{alias.name}" for alias in node.names)
+
+
+@pytest.fixture(scope="module")
+def imports():
+    return {module_name(path): set(imported_by(path)) for path in PACKAGE.rglob("*.py")}
+
+
+@pytest.fixture(scope="module")
+def graph(imports):
+    """Each module, and the package's modules that it imports."""
+
+    def owner(name):
+        parent = name.rpartition(".")[0]
+        candidates = (name, f"{name}.__init__", parent, f"{parent}.__init__")
+        return next(candidate for candidate in candidates if candidate in imports)
+
+    return {
+        module: {owner(name) for name in names if name.split(".")[0] == "fragile_plan"} - {module}
+        for module, names in imports.items()
+    }
+
+
+def test_no_module_imports_from_a_later_layer(graph):
+    assert "fragile_plan.walkers" in graph["fragile_plan.swarm"]
+    assert not [(a, b) for a, targets in graph.items() for b in targets if layer(b) > layer(a)]
+
+
+def test_no_imports_go_round_in_a_circle(graph):
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(graph)
+
+
+def test_one_module_imports_judo(imports):
+    users = {m for m, names in imports.items() if any(n.split(".")[0] == "judo" for n in names)}
+    assert users == {"fragile_plan._judo"}
+
+
+def test_the_contracts_names_are_exported():
+    for name in CONTRACT.split():
+        assert name in fp.__all__
+        assert callable(getattr(fp, name))
+    with pytest.raises(AttributeError, match="Swarms"):
+        fp.Swarms  # noqa: B018
+
+
+FRESH_PROCESS = """
+import json, pickle, random, signal, sys, warnings
+import gymnasium, numba, numpy
+
+def process_state():
+    return {
+        "numpy's generator": pickle.dumps(numpy.random.get_state()),
+        "python's generator": random.getstate(),
+        "warning filters": list(warnings.filters),
+        "numpy's errors": numpy.geterr(),
+        "numpy.NINF": hasattr(numpy, "NINF"),
+        "Ctrl-C": signal.getsignal(signal.SIGINT),
+    }
+
+def changes():
+    return [name for name, value in process_state().items() if value != before[name]]
+
+before = process_state()
+import fragile_plan as fp
+heavy = ("ray", "plangym", "matplotlib", "torch", "scipy.optimize")
+report = {"imported": [name for name in heavy if name in sys.modules], "importing": changes()}
+fp.StepSwarm("CartPole-v1", max_epochs=3).run()
+# Numba's first compilation imports libraries that add warning filters of their own.
+before["warning filters"] = list(warnings.filters)
+fp.StepSwarm("CartPole-v1", max_epochs=3).run().replay()
+print(json.dumps(report | {"running": changes()}))
+"""
+
+
+def test_importing_and_running_leave_the_process_alone():
+    done = subprocess.run([sys.executable, "-c", FRESH_PROCESS], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout) == {"imported": [], "importing": [], "running": []}

@@ -1,0 +1,123 @@
+"""Each mechanism of the default search, alone on top of the published method."""
+
+import numpy as np
+import pytest
+
+import fragile_plan as fp
+from tests import tiny_worlds as worlds
+
+
+def search(world, model=None, **options):
+    swarm = fp.Swarm(world, model, **{"preset": "classic", "seed": 0, "dt": 1} | options)
+    swarm.run()
+    return swarm
+
+
+def play(world, model=None, **options):
+    return fp.StepSwarm(world, model, **{"preset": "classic", "seed": 0, "dt": 1} | options).run()
+
+
+@pytest.mark.parametrize(
+    ("options", "epochs"),
+    [({}, [1, 2, 3, 4, 5, 6]), ({"clone_interval": 3}, [3, 6]), ({"cloning": False}, [])],
+)
+def test_selection_happens_at_its_interval(options, epochs):
+    selected = []
+
+    def note(swarm):
+        if len(set(swarm.walkers.states.id_walkers)) < len(swarm.walkers):
+            selected.append(swarm.epoch)
+
+    search(worlds.Line(), n_walkers=64, max_epochs=6, callbacks=note, **options)
+    assert selected == epochs
+
+
+def test_the_dead_are_replaced_between_selections():
+    swarm = search(worlds.Rough(), n_walkers=32, max_epochs=20, cloning=False)
+    assert swarm.n_samples == 32 * 20
+    assert not swarm.walkers.env_states.oobs.any()
+
+
+def test_held_actions_travel_further():
+    def spread(held):
+        options = {"cloning": False, "n_walkers": 200, "max_epochs": 30, "hold_actions": held}
+        return search(worlds.Desert(), **options).walkers.env_states.observs.std()
+
+    assert spread(True) > 1.5 * spread(False)
+
+
+def test_shared_moves_save_samples_and_change_nothing_else():
+    alone, shared = (
+        search(worlds.Rough(), n_walkers=64, max_epochs=8, share_moves=flag)
+        for flag in (False, True)
+    )
+    np.testing.assert_array_equal(alone.walkers.env_states.states, shared.walkers.env_states.states)
+    assert alone.best_reward == shared.best_reward
+    assert shared.env.n_stepped == shared.n_samples < alone.n_samples
+    assert search(worlds.Line(), n_walkers=64, max_epochs=1, share_moves=True).n_samples == 3
+
+
+def test_recycling_keeps_the_best_finisher_and_puts_the_others_to_work():
+    def finishers(recycle):
+        options = {"n_walkers": 64, "max_epochs": 3, "cloning": False, "recycle_finished": recycle}
+        walkers = search(worlds.Commute(1), **options).walkers
+        return walkers.states.cum_rewards[walkers.env_states.terminals].tolist()
+
+    assert len(finishers(False)) > 10
+    assert finishers(True) == [-1]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_backtracking_escapes_a_dead_end(seed):
+    class Trap(worlds.World):
+        """Step 20 offers a bait, and kills those who took it four steps later."""
+
+        def rule(self, place, time, action, luck):
+            bitten = (time == 20) & (action == 1)
+            return place + bitten, 1.0 + 50 * bitten, (place > 0) & (time == 24), False
+
+    options = {"n_walkers": 4, "distance_scale": 0, "n_rivals": 16, "seed": seed}
+    model = worlds.Scripted([1, 0, 0, 0])
+    stuck = search(Trap(40), model, **options)
+    assert stuck.result().stop_reason == "all_dead"
+
+    class Learning(worlds.Scripted):
+        def predict(self, **arguments):
+            self.actions = [0] if world.n_calls > 25 else self.actions
+            return super().predict(**arguments)
+
+    world = Trap(100)
+    result = search(world, Learning([1, 0, 0, 0]), backtrack=True, **options).result()
+    assert (result.stop_reason, result.reward, result.replay()) == ("finished", 100, 100)
+    # It went back only part of the way.
+    assert result.n_epochs < 100 + 24
+
+
+def test_backtracking_gives_up_on_certain_death():
+    swarm = search(worlds.Doomed(), n_walkers=8, backtrack=True, max_epochs=1000)
+    assert swarm.result().stop_reason == "all_dead"
+    assert 5 < swarm.epoch < 100
+
+
+def test_a_kept_swarm_pays_for_one_epoch_a_decision():
+    options = {"n_walkers": 8, "step_epochs": 10, "max_epochs": 20}
+    assert play(worlds.Line(), **options).n_samples == 8 * 10 * 20
+    assert play(worlds.Line(), keep_swarm=True, **options).n_samples == 8 * (10 + 19)
+
+
+def test_revising_mends_the_early_moves_of_a_kept_swarm():
+    def mean_reward(revise):
+        options = {"n_walkers": 6, "step_epochs": 6, "keep_swarm": True, "revise": revise}
+        return np.mean([play(worlds.Line(25), seed=seed, **options).reward for seed in range(4)])
+
+    assert mean_reward(True) > mean_reward(False)
+
+
+def test_of_two_equal_returns_the_sooner_is_preferred():
+    def first_actions(sooner):
+        options = {"n_walkers": 32, "step_epochs": 6, "cloning": False, "prefer_sooner": sooner}
+        plays = [play(worlds.Prize(), max_epochs=1, seed=seed, **options) for seed in range(12)]
+        return {result.actions[0] for result in plays}
+
+    assert first_actions(True) == {1}
+    assert first_actions(False) == {0, 1}
