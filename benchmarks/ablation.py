@@ -19,6 +19,26 @@ from benchmarks.harness import Job, Store
 VARIANTS: dict[str, dict[str, Any]] = {
     "default": {},
     "classic": {"preset": "classic"},
+    "no cloning": {"cloning": False},
+    "no distance": {"distance_scale": 0},
+    "one rival": {"n_rivals": 1},
+    "clone every step": {"clone_interval": 1},
+    **{
+        f"no {name}": {name: False}
+        for name in (
+            "niching",
+            "scale_observs",
+            "hold_actions",
+            "learn_value",
+            "share_moves",
+            "recycle_finished",
+            "backtrack",
+            "keep_swarm",
+            "revise",
+            "prefer_sooner",
+            "pool_moves",
+        )
+    },
 }
 
 

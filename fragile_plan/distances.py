@@ -72,7 +72,7 @@ def champions(distances: np.ndarray, group: int) -> np.ndarray:
     """Return the indices of the walkers that are furthest from any better one in their group."""
     by_group = np.fmax(distances.reshape(-1, group), 0.0)
     place = int((1 - _CHAMPION_SHARE) * (group - 1))
-    return np.flatnonzero(by_group > np.partition(by_group, place, axis=1)[:, place, None])
+    return np.flatnonzero(by_group > np.sort(by_group, axis=1)[:, place, None])
 
 
 def custom_distances(

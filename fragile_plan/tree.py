@@ -73,8 +73,8 @@ class Tree:
 
     def reserve(self, n_nodes: int) -> None:
         """Grow, if needed, so that pruning stays rare while epochs add ``n_nodes`` each."""
-        if not self.has_room(self._size + 4 * n_nodes):
-            capacity = max(3 * self._size + 8 * n_nodes, 8192)
+        if not self.has_room(2 * self._size + 4 * n_nodes):
+            capacity = max(5 * self._size + 16 * n_nodes, 8192)
             for name in _COLUMNS:
                 used = getattr(self, name)
                 grown = np.zeros((capacity, *used.shape[1:]), dtype=used.dtype)
@@ -128,11 +128,9 @@ class Tree:
         With a ``new_root``, all that does not descend from it goes too, and its ids become -1.
         """
         kept, renamed = history.surviving_nodes(self.parents, np.concatenate(holders), new_root)
-        for name in _COLUMNS:
-            column = getattr(self, f"_{name}")
-            column[: len(kept)] = column[kept]
         self._size = len(kept)
-        self.parents[...] = renamed[self.parents]
+        for column in (self._dts, self._rewards, self._actions):
+            column[: len(kept)] = column.take(kept, axis=0)
         for ids in holders:
             ids[...] = renamed[ids]
 

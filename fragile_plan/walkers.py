@@ -206,6 +206,10 @@ class Walkers:
             key: Fixes the random draws. By default it follows from the seed and the epoch.
             outlook: (n,) reward expected from here on, added to the returns for this selection.
         """
+        self._cloner.apply(self._select(key, outlook))
+
+    def _select(self, key: int | None, outlook: np.ndarray | None) -> np.ndarray:
+        """Score the walkers and return each one's ancestor, (n,): itself, unless it clones."""
         if key is None:
             key = make_key(self._seed, self.epoch)
         self.standardise_fields()
@@ -236,7 +240,7 @@ class Walkers:
             self._shield(keepers)
         if self.niching and self.distance_function is None and self.distance_scale:
             self._shield(champions(states.distances, self.group))
-        self._cloner.apply(self._ancestors)
+        return self._ancestors
 
     def _shield(self, rows: np.ndarray) -> None:
         self._ancestors[rows] = rows

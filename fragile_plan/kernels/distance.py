@@ -4,7 +4,7 @@ import numpy as np
 from numba import prange, types
 from numba.extending import overload
 
-from fragile_plan.kernels.jit import BLOCK, ThreadedKernel, kernel
+from fragile_plan.kernels.jit import BLOCK, ThreadedKernel, inner, kernel
 
 # This many squared byte differences fit in 32 bits, of which a vector holds the most.
 _BYTES_PER_SUM = 32768
@@ -84,7 +84,7 @@ def standardise(rows: np.ndarray, spent: np.ndarray, group: int, scaled: bool) -
     return out
 
 
-@kernel(fastmath=True)
+@inner(fastmath=True)
 def _nearest_in_hand(
     points: np.ndarray, hand: np.ndarray, companions: np.ndarray, out: np.ndarray
 ) -> None:

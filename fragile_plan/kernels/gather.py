@@ -7,7 +7,7 @@ from numba import prange, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from fragile_plan.kernels.jit import BLOCK, ThreadedKernel, kernel
+from fragile_plan.kernels.jit import BLOCK, ThreadedKernel, inner
 
 
 @intrinsic
@@ -22,7 +22,7 @@ def _copy_bytes(context: Any, target: Any, source: Any, size: Any) -> Any:
     return types.void(types.int64, types.int64, types.int64), build
 
 
-@kernel(inline="always")
+@inner(inline="always")
 def _move_rows(field: int, spare: int, size: int, rows: np.ndarray, saving: bool) -> None:
     if saving:
         for k in range(len(rows)):
@@ -32,7 +32,7 @@ def _move_rows(field: int, spare: int, size: int, rows: np.ndarray, saving: bool
             _copy_bytes(field + rows[k] * size, spare + k * size, size)
 
 
-@kernel
+@inner()
 def _move_fields(table: np.ndarray, low: int, rows: np.ndarray, saving: bool) -> None:
     for entry in range(len(table)):
         field, size = table[entry, 0], table[entry, 2]
@@ -49,7 +49,7 @@ def _move_fields(table: np.ndarray, low: int, rows: np.ndarray, saving: bool) ->
             _move_rows(field, spare, size, rows, saving)
 
 
-@kernel
+@inner()
 def _list_clones(low: int, ancestors: np.ndarray, targets: np.ndarray, sources: np.ndarray) -> int:
     count = np.uint64(0)
     for i in range(len(ancestors)):
@@ -70,11 +70,12 @@ def gather(table: np.ndarray, ancestors: np.ndarray, lists: np.ndarray) -> None:
         lists: (3, n) int64 scratch space.
     """
     targets, sources, counts = lists[0], lists[1], lists[2]
+    # The flags are cast so that the mover is compiled once, not once for each constant.
     blocks = (len(ancestors) + BLOCK - 1) // BLOCK
     for block in prange(blocks):
         low = block * BLOCK
         counts[low] = _list_clones(low, ancestors[low : low + BLOCK], targets[low:], sources[low:])
-        _move_fields(table, low, sources[low : low + counts[low]], True)
+        _move_fields(table, low, sources[low : low + counts[low]], np.bool_(True))
     for block in prange(blocks):
         low = block * BLOCK
-        _move_fields(table, low, targets[low : low + counts[low]], False)
+        _move_fields(table, low, targets[low : low + counts[low]], np.bool_(False))

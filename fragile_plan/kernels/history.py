@@ -2,8 +2,10 @@
 
 import numpy as np
 
-from fragile_plan.kernels.jit import kernel
+from fragile_plan.kernels.jit import inner, kernel
 from fragile_plan.kernels.random import random_bits
+
+_LARGEST, _NOBODY = 2**63 - 1, -(2**63) + 1
 
 
 @kernel
@@ -41,19 +43,34 @@ def add_moves(
     Returns:
         How many walkers moved, their steps in all, and how many gained and lost reward.
     """
-    node = np.uint64(size)
-    samples = gains = losses = 0
+    moved = samples = gains = losses = 0
     for i in range(len(dts)):
-        if dts[i] > 0:
-            returns[i] = returns[i] + rewards[i] if accumulate else rewards[i]
-            steps[i] += dts[i]
-            node_parents[node], node_dts[node], node_rewards[node] = nodes[i], dts[i], rewards[i]
-            nodes[i] = node
-            node += np.uint64(1)
-            samples += dts[i]
-            gains += rewards[i] > 0.0
-            losses += rewards[i] < 0.0
-    return int(node) - size, samples, gains, losses
+        moves, reward = dts[i] > 0, rewards[i]
+        returns[i] = (returns[i] + reward if accumulate else reward) if moves else returns[i]
+        steps[i] += dts[i]
+        moved += moves
+        samples += dts[i]
+        gains += moves & (reward > 0.0)
+        losses += moves & (reward < 0.0)
+    parents, held, earned = node_parents[size:], node_dts[size:], node_rewards[size:]
+    if moved == len(dts):
+        # The usual case has no gaps to close, so it vectorises.
+        for i in range(len(dts)):
+            parents[i], held[i], earned[i], nodes[i] = nodes[i], dts[i], rewards[i], size + i
+    else:
+        new = 0
+        for i in range(len(dts)):
+            parents[new], held[new], earned[new] = nodes[i], dts[i], rewards[i]
+            nodes[i] = size + new if dts[i] > 0 else nodes[i]
+            new += dts[i] > 0
+    return moved, samples, gains, losses
+
+
+@inner()
+def _order_of(score: float, eligible: bool) -> int:
+    """Return an integer that sorts as a finite ``score`` does: unlike floats, its max vectorises."""
+    bits = np.float64(score + 0.0).view(np.int64)
+    return bits ^ ((bits >> 63) & _LARGEST) if eligible & (abs(score) < np.inf) else _NOBODY
 
 
 @kernel
@@ -66,17 +83,20 @@ def survey(
         The number of dead and of ended walkers; the running one with the best return and with
         the best return per step; the best ended one; and whether any return is NaN.
     """
-    n_dead = n_ended = n_nan = 0
-    fewest, most = np.iinfo(np.int64).max, 0
+    n_dead = n_ended = n_nan = most = 0
+    fewest, best_order = _LARGEST, _NOBODY
     for i in range(len(returns)):
+        running = not (dead[i] | ended[i])
         n_dead += dead[i]
         n_ended += ended[i] & (not dead[i])
         n_nan += returns[i] != returns[i]
         fewest, most = min(fewest, steps[i]), max(most, steps[i])
-    highest, top = -1, -np.inf
-    for i in range(len(returns)):
-        if top < sign * returns[i] < np.inf and not (dead[i] or ended[i]):
-            highest, top = i, sign * returns[i]
+        best_order = max(best_order, _order_of(sign * returns[i], running))
+    highest = -1
+    for i in range(len(returns) if best_order > _NOBODY else 0):
+        if _order_of(sign * returns[i], not (dead[i] | ended[i])) == best_order:
+            highest = i
+            break
     thriftiest, top = highest, -np.inf
     for i in range(len(returns) if fewest < most else 0):
         rate = sign * returns[i] / max(steps[i], 1)
@@ -124,7 +144,7 @@ def find_twins(nodes: np.ndarray, actions: np.ndarray, dts: np.ndarray, twins: n
 def surviving_nodes(
     parents: np.ndarray, leaves: np.ndarray, new_root: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Find the roots and the nodes on the way to ``leaves``. A parent precedes its children.
+    """Find the nodes on the way to ``leaves``, and compact ``parents`` in place to those.
 
     With a ``new_root`` of 0 or more, only it and its descendants count.
 
@@ -133,18 +153,26 @@ def surviving_nodes(
         entry at the end, so that -1 maps to itself.
     """
     size = len(parents)
-    wanted = np.zeros(size + 1, dtype=np.bool_)
+    wanted = np.zeros(size + 1, dtype=np.uint8)
     for leaf in leaves:
-        wanted[leaf] = True
-    for node in range(size - 1, -1, -1):
-        if wanted[node]:
-            wanted[parents[node]] = True
-    renamed = np.full(size + 1, -1, dtype=np.int64)
-    kept = np.empty(size, dtype=np.int64)
+        wanted[leaf] = 1
+    wanted[new_root] = 1
+    # This pass does not branch on a node, since which nodes survive is as good as random.
+    kept = np.empty(size + 1, dtype=np.int32)
+    first = np.uint64(size)
+    for back in range(size):
+        node = np.uint64(size - 1 - back)
+        needed = wanted[node]
+        wanted[parents[node] if needed else size] = 1
+        kept[first] = node
+        first -= needed
+    renamed = np.full(size + 1, -1, dtype=np.int32)
     count = 0
-    for node in range(size):
-        if node == new_root or (wanted[node] and (new_root < 0 or renamed[parents[node]] >= 0)):
+    for place in range(np.int64(first) + 1, size + 1):
+        node = kept[place]
+        if new_root < 0 or node == new_root or renamed[parents[node]] >= 0:
             renamed[node], kept[count] = count, node
+            parents[count] = renamed[parents[node]]
             count += 1
     return kept[:count], renamed
 

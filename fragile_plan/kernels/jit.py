@@ -32,6 +32,13 @@ def kernel(function: Callable[..., Any] | None = None, **options: Any) -> Any:
         return numba.njit(**options)(function)
 
 
+def inner(**options: Any) -> Any:
+    """Compile a function that only kernels call. With no entry from Python it compiles faster."""
+    return numba.njit(
+        error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, **options
+    )
+
+
 class ThreadedKernel:
     """A function with ``numba.prange`` loops, compiled with and without threads as needed.
 

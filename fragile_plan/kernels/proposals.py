@@ -3,7 +3,7 @@
 import numpy as np
 
 from fragile_plan.kernels.jit import kernel
-from fragile_plan.kernels.random import below, normal, subkey, uniform
+from fragile_plan.kernels.random import below, normal, random_bits, subkey, uniform
 
 # The longest mean time, in simulator steps, for which an action stays correlated.
 _LONGEST_HOLD = 32.0
@@ -15,7 +15,8 @@ _SMALLEST, _LARGEST, _RESTYLE = 0.03, 8.0, 0.1
 def draw_discrete(key: int, start: int, count: int, actions: np.ndarray) -> None:
     """Draw each of ``actions``, (n,), uniformly from ``count`` values that begin at ``start``."""
     for i in range(len(actions)):
-        actions[i] = start + below(key, i, count)
+        high_bits = random_bits(key, i) >> np.uint64(32)
+        actions[i] = start + np.int64((high_bits * np.uint64(count)) >> np.uint64(32))
 
 
 @kernel

@@ -5,12 +5,12 @@ These are plain loops rather than BLAS, whose rounding depends on its number of 
 
 import numpy as np
 
-from fragile_plan.kernels.jit import kernel
+from fragile_plan.kernels.jit import inner, kernel
 
 _REORDER = {"reassoc", "contract"}
 
 
-@kernel(fastmath=_REORDER)
+@inner(fastmath=_REORDER)
 def _dot(one: np.ndarray, other: np.ndarray, length: int) -> float:
     total = 0.0
     for i in range(length):

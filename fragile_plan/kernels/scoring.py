@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from fragile_plan.kernels.jit import kernel
+from fragile_plan.kernels.jit import inner, kernel
 
 _LN2 = math.log(2.0)
 _EXP_TERMS = tuple(1.0 / math.factorial(power) for power in range(9, -1, -1))
@@ -43,13 +43,13 @@ def log_from_one(x: float) -> float:
     return np.int32(twos) * _LN2 + ratio * series
 
 
-@kernel
+@inner()
 def _scaled_offset(value: float, origin: float, unit: float) -> float:
     # A function of its own, so that the caller's freedom to reorder does not reach this difference.
     return (value * 0.5 - origin * 0.5) * unit
 
 
-@kernel(fastmath=_REORDER)
+@inner(fastmath=_REORDER)
 def _moments(values: np.ndarray, origin: float, unit: float) -> tuple[float, float]:
     count = total = squares = 0.0
     for i in range(len(values)):

@@ -7,12 +7,12 @@ blocks of a fixed size, so results do not depend on the number of threads.
 import numpy as np
 from numba import prange
 
-from fragile_plan.kernels.jit import BLOCK, ThreadedKernel, kernel
+from fragile_plan.kernels.jit import BLOCK, ThreadedKernel, inner
 from fragile_plan.kernels.random import below, random_bits, subkey, uniform
 from fragile_plan.kernels.scoring import raise_to, squash, standard_scale
 
 
-@kernel
+@inner()
 def _list_sources(spent: np.ndarray, sources: np.ndarray) -> int:
     count = 0
     for i in range(len(spent)):
@@ -21,7 +21,7 @@ def _list_sources(spent: np.ndarray, sources: np.ndarray) -> int:
     return count
 
 
-@kernel
+@inner()
 def _draw_block(
     key: int,
     first: int,
@@ -73,13 +73,13 @@ def draw_companions(
             )
 
 
-@kernel
+@inner()
 def _multiply(values: np.ndarray, factors: np.ndarray) -> None:
     for i in range(len(values)):
         values[i] *= factors[i]
 
 
-@kernel
+@inner()
 def _hold_tournaments(
     key: int,
     low: int,
@@ -98,7 +98,7 @@ def _hold_tournaments(
                 companions[i] = rival
 
 
-@kernel
+@inner()
 def _decide_block(
     key: int,
     low: int,
