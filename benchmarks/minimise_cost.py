@@ -105,7 +105,7 @@ def main(arguments: list[str] | None = None) -> dict:
     Rosenbrock(3)(np.zeros(3))
     results = {
         "overhead": overhead((8,), 500, 1) if quick else overhead(BBOB_FUNCTIONS, 20_000, 2),
-        "scaling": scaling((10, 20), 20) if quick else scaling((100, 1000), 300),
+        "scaling": scaling((10, 20), 20) if quick else scaling((100, 1000), 250),
     }
     for name, row in results["overhead"].items():
         print(f"{name}: {row} microseconds, ratio {row['minimize'] / row['cma']:.2f}")

@@ -125,7 +125,7 @@ class Function(Environment):
     def sample(
         self, n_points: int, rng: np.random.Generator, x0: np.ndarray | None = None
     ) -> np.ndarray:
-        """Return points, (n_points, D), drawn uniformly from the domain; near ``x0`` if it is open."""
+        """Return points, (n_points, D), uniform over the domain; near ``x0`` if it is open."""
         box = start_box(self.bounds, x0)
         points, drawn = np.empty((0, *self.shape)), 0
         while len(points) < n_points:

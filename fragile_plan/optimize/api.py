@@ -47,7 +47,7 @@ def minimize(
 
     Args:
         fun: ``fun(x, *args)`` maps a point, (D,), to a number. It is never called outside the
-            bounds, and may return NaN where it fails. A Numba function is called from compiled code.
+            bounds, and may return NaN where it fails. A Numba function runs in a compiled loop.
         bounds: (low, high) pairs, SciPy's ``Bounds`` or a Gymnasium ``Box``. None leaves a side
             open; with ``x0``, it may stand for all of them.
         x0: A point to start from. It is clipped to the bounds and evaluated first.
@@ -61,7 +61,8 @@ def minimize(
         vectorized: ``fun`` maps a batch, (n, D), to (n,), and ``jac`` to (n, D).
         workers: Processes that evaluate ``fun``, or "ray".
         callback: Called after each batch with the best point, or with an ``OptimizeResult`` if its
-            parameter is named ``intermediate_result``. Return True or raise ``StopIteration`` to stop.
+            parameter is named ``intermediate_result``. To stop, return True or raise
+            ``StopIteration``.
 
     Returns:
         ``x`` and ``fun``, the best finite point ever evaluated; ``nfev``, ``nit`` (batches),

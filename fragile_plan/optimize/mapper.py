@@ -243,7 +243,7 @@ class FunctionMapper(Swarm):
         function = self.function = _function_of(self.env)
         if isinstance(function, MinimizerWrapper) and isinstance(self.model, AdaptiveModel):
             raise InvalidValueError(
-                f"{type(self.model).__name__} does its own local search: give it the plain Function."
+                f"{type(self.model).__name__} does its own local search: use the plain Function."
             )
         self._clear_counters()
         self.model.reset()

@@ -41,7 +41,7 @@ def _compiled_loop(fun: Any, with_gradient: bool) -> Any:
 
 
 class Objective:
-    """Calls ``fun(x, *args)`` for each point of a batch, in compiled code if it is a Numba function.
+    """Calls ``fun(x, *args)`` for each point of a batch, in compiled code for a Numba function.
 
     Attributes:
         deadline: The ``time.perf_counter()`` after which a batch is abandoned.
@@ -95,7 +95,8 @@ class Objective:
     def _split(self, returned: Any) -> Any:
         if not isinstance(returned, tuple | list) or len(returned) != 2:
             raise InvalidValueError(
-                f"{self.__name__} returned {returned!r:.80}: with jac=True, return (value, gradient)."
+                f"{self.__name__} returned {returned!r:.80}: "
+                "with jac=True, return (value, gradient)."
             )
         return returned
 

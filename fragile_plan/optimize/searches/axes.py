@@ -89,7 +89,7 @@ class Axes(Search):
         return d
 
     def _combinations(self, scene: Scene) -> np.ndarray:
-        """Return the latest move on all axes, then the best move on all axes, on half, and so on."""
+        """Return the latest move on all axes, then the best move on all, on half, and so on."""
         picks = self.rises[:, : self.count].argmin(axis=1)
         lines = np.arange(scene.d)
         ranks = self.rises[lines, picks].argsort(kind="stable").argsort()
