@@ -39,6 +39,6 @@ if "judo" not in sys.modules:
 
         judo.Backend.set_backend(copy=True)
 
-import judo
+import judo  # noqa: E402
 
 __all__ = ["judo"]

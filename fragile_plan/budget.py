@@ -19,6 +19,11 @@ def shape_for(moves: float, n_walkers: int | None, epochs: int | None) -> tuple[
     return n_walkers or min(max(int(moves / epochs), 1), LARGEST_SWARM), epochs
 
 
+def deadline_in(seconds: float) -> float:
+    """Return the time by which searching must end, for a decision due in ``seconds``."""
+    return time.perf_counter() + _TIME_SHARE * seconds
+
+
 class Budget:
     """Counts samples against a limit, and against the clock if there is a deadline.
 
@@ -36,12 +41,9 @@ class Budget:
         self.seconds_per_sample: float | None = None
         self._deadline: float | None = None
 
-    def open(
-        self, limit: float, rate: float, dt: float, started: float, seconds: float | None
-    ) -> None:
-        """Begin a decision that may take ``seconds`` from the time ``started``."""
-        self.limit, self.rate, self.dt = limit, rate, dt
-        self._deadline = None if seconds is None else started + _TIME_SHARE * seconds
+    def open(self, limit: float, rate: float, dt: float, deadline: float | None) -> None:
+        """Begin a search that must end by ``deadline``, which comes from ``deadline_in``."""
+        self.limit, self.dt, self._deadline = limit, dt, deadline
         self.rate = max(min(rate, self._samples_in_time()), dt)
 
     def _samples_in_time(self) -> float:

@@ -22,7 +22,7 @@ from fragile_plan.walkers import Population, StepWalkers
 
 # Per move. Across futures, a sooner reward is also one that fewer mishaps can take away.
 _DISCOUNT = 0.99
-_FEWEST_FUTURES, _MOST_FUTURES = 8, 256
+FEWEST_FUTURES, _MOST_FUTURES = 8, 256
 _MOST_PROPOSALS = 8
 _AMPLE_EVIDENCE = 200
 
@@ -48,18 +48,9 @@ class ChanceLookahead:
         """Look ahead from ``root``, spending one decision's samples and a share of any saved."""
         rate = min(budget.rate, budget.left)
         budget.limit = budget.spent + min(budget.left, rate + (budget.left - rate) / 30)
-        space, dt = self.scout.env.action_space, self.scout.dt
-        if isinstance(space, spaces.Discrete) and dt is not None:
-            legal = root.get("action_masks", np.ones((1, space.n)))[0]
-            actions = np.flatnonzero(legal) + space.start
-            # Every action gets swarms of its own if there are few, or if each can look well ahead.
-            depth = 1 if len(actions) <= 4 else 12
-            if budget.moves_left >= depth * _FEWEST_FUTURES * len(actions) > 0:
-                dts = np.minimum(dt.sample(len(actions), rng), max_steps or dt.max_dt)
-                plans = Plans(actions[:, None], dts[:, None])
-                return self._deciders(
-                    root, plans, self._each_action(root, plans, budget, max_steps, rng)
-                )
+        if firsts := self._every_first_move(root, budget, max_steps, rng):
+            values = self._each_action(root, firsts, budget, max_steps, rng)
+            return self._deciders(root, firsts, values)
         plans = self._propose_plans(root, budget, max_steps, rng)
         values = self._try_plans(root, plans, budget, rng)
         best = int(values.argmax())
@@ -67,6 +58,22 @@ class ChanceLookahead:
         keep = self._settings.keep_swarm and len(moves)
         self._last_path = (plans.actions[best, moves], plans.dts[best, moves]) if keep else None
         return self._deciders(root, plans, values)
+
+    def _every_first_move(
+        self, root: StatesEnv, budget: Budget, max_steps: int | None, rng: np.random.Generator
+    ) -> Plans | None:
+        """Return a plan of one move for each legal action, if each can have swarms of its own."""
+        space, dt = self.scout.env.action_space, self.scout.dt
+        if not isinstance(space, spaces.Discrete) or dt is None:
+            return None
+        legal = root.get("action_masks", np.ones((1, space.n)))[0]
+        actions = np.flatnonzero(legal) + space.start
+        # Trying many actions one by one pays only if each can look well ahead.
+        depth = 1 if len(actions) <= 4 else 12
+        if not budget.moves_left >= depth * FEWEST_FUTURES * len(actions) > 0:
+            return None
+        dts = np.minimum(dt.sample(len(actions), rng), max_steps or dt.max_dt)
+        return Plans(actions[:, None], dts[:, None])
 
     def _each_action(
         self,
@@ -85,9 +92,9 @@ class ChanceLookahead:
             if pooled is not None:
                 return pooled
         # Enough futures come first, and look-ahead second.
-        each = max(budget.moves_left / n_actions / _FEWEST_FUTURES - 1, 1)
-        lead = settings.step_epochs or int(min(1.2 * budget.moves_left ** (1 / 3), each))
-        size = settings.n_walkers or max(int(min(math.sqrt(8 * each / lead), each / lead)), 1)
+        each = max(budget.moves_left / n_actions / FEWEST_FUTURES - 1, 1)
+        lead = int(min(settings.step_epochs or 1.2 * budget.moves_left ** (1 / 3), each))
+        size = max(int(min(settings.n_walkers or math.sqrt(8 * each / lead), each / lead)), 1)
         cost = n_actions * (1 + size * lead) * budget.dt
         rounds, n_futures, room = [], max(int(budget.left / cost), 1), _MOST_FUTURES
         # Early endings leave samples over, which go to further rounds.
@@ -159,9 +166,8 @@ class ChanceLookahead:
             scout.start_from(future, size, int(rng.integers(2**62)))
             scout.limit_steps(max_steps)
             scout.extend(budget, lead)
-            walkers = scout.walkers
-            walkers.read_first_moves(scout.tree, self._discount)
-            paths.append(scout.tree.path(walkers.states.id_walkers[walkers.get_best_index()]))
+            scout.walkers.read_first_moves(scout.tree, self._discount)
+            paths.append(scout.leading_path())
         budget.limit = limit
         # Plans are compared at equal length, so one that met its end early holds its last move.
         length = max(len(dts) for _, dts in paths)

@@ -37,6 +37,17 @@ def imagine(env: Environment, states: StatesEnv, seeds: np.ndarray) -> StatesEnv
     return env.checked(env.reseed(states.copy(), seeds), states.n)
 
 
+def same_but_for_chance(env: Environment, one: StatesEnv, other: StatesEnv) -> bool:
+    """Say whether two single walkers are in one state, as far as can be told."""
+    if not np.array_equal(one.observs, other.observs):
+        return False
+    # Opaque states cannot be compared, and plain ones only once their futures are the same.
+    seed = np.ones(1, dtype=np.int64)
+    return one.states.dtype.hasobject or np.array_equal(
+        imagine(env, one, seed).states, imagine(env, other, seed).states
+    )
+
+
 def draw_seeds(rng: np.random.Generator, count: int) -> np.ndarray:
     """Return seeds of futures, small enough for any simulator to take."""
     return rng.integers(1, 2**31, count)

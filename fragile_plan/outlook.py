@@ -106,6 +106,5 @@ class Outlook:
         """Undo ``state_dict``."""
         self._sums = None if state["sums"] is None else state["sums"].copy()
         self._origin = state["origin"]
-        *self._reward_range, self._reward_squares, self._n_epochs, self._n_varied = state[
-            "counters"
-        ]
+        counters = state["counters"]
+        *self._reward_range, self._reward_squares, self._n_epochs, self._n_varied = counters

@@ -23,7 +23,8 @@ _LONGEST = 8
 
 def choose_dt(env: Environment, model: Model, root: StatesEnv, seed: int, budget: Budget) -> int:
     """Watch a few walkers make the model's moves from ``root``, and return a ``dt`` that suits."""
-    started = time.perf_counter()
+    # Most of the budget, and of the time if there is a deadline, is for the search.
+    reserve = 0.7 * budget.left
     n_walkers = int(min(budget.left / 4 / _STEPS, _WALKERS))
     if n_walkers < 1 or root.observs.dtype.kind != "f":
         return 1
@@ -32,15 +33,15 @@ def choose_dt(env: Environment, model: Model, root: StatesEnv, seed: int, budget
     seen, changes, samples = [], [], 0
     for step in range(_STEPS):
         dts = (~(states.oobs | states.terminals)).astype(np.int64)
-        if not dts.any():
+        if not dts.any() or (step and budget.left < reserve):
             break
-        before = states.observs.copy()
+        started, before = time.perf_counter(), states.observs.copy()
         model.propose(make_key(seed, "pace", step), states, moves, walkers)
         env.advance(moves, states, dts)
         seen.append(states.observs[dts > 0])
         changes.append((states.observs - before)[dts > 0])
         samples += int(dts.sum())
-    budget.charge(samples, started)
+        budget.charge(int(dts.sum()), started)
     spread = np.concatenate(seen).reshape(samples, -1).std(axis=0)
     speed = np.sqrt((np.concatenate(changes).reshape(samples, -1) ** 2).mean(axis=0))
     moving = np.isfinite(spread) & (spread > 0) & (speed > 0)

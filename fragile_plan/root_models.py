@@ -1,6 +1,7 @@
 """Root models turn a finished look-ahead into one real move."""
 
 from abc import ABC, abstractmethod
+from typing import Any
 
 import numpy as np
 
@@ -50,6 +51,18 @@ class MajorityDiscreteModel(RootModel):
         winner = np.lexsort((-best_merits, -votes))[0]
         dt = walkers.states.per_walker("init_dts")[voters][choices == winner].min()
         return StatesModel(1, actions=options[[winner]], dt=dt)
+
+
+def make_root_model(given: Any) -> RootModel:
+    """Return ``given``, what it builds if it is a class or function, or the default for None."""
+    if given is None:
+        return FollowBestModel()
+    built = given() if callable(given) and not isinstance(given, RootModel) else given
+    if not isinstance(built, RootModel):
+        raise InvalidValueError(
+            f"root_model={built!r}: pass a RootModel, such as FollowBestModel()."
+        )
+    return built
 
 
 def living_or_all(walkers: StepWalkers) -> np.ndarray:

@@ -47,6 +47,10 @@ class Scout(Swarm):
         """Moves from the root to a running walker."""
         return self.depth - self._root_depth
 
+    def leading_path(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the actions and ``dts`` from the root to the best walker."""
+        return self.tree.path(self.walkers.states.id_walkers[self.walkers.get_best_index()])
+
     def hold_for(self, dt: int) -> None:
         """Hold every action for ``dt`` steps from now on."""
         self._use_dt(ConstantDt(dt))
@@ -104,7 +108,8 @@ class Scout(Swarm):
 
     def _step(self) -> None:
         if self.witness is None:
-            return super()._step()
+            super()._step()
+            return
         rows = np.flatnonzero(self._dts)
         before = self.walkers.env_states.observs[rows]
         super()._step()

@@ -1,5 +1,8 @@
 """The options of ``Swarm`` and ``StepSwarm``: their names, defaults and checks."""
 
+# Ruff cannot see that _option returns a dataclasses.field.
+# ruff: noqa: RUF009
+
 import dataclasses
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial

@@ -62,10 +62,8 @@ class Transitions:
 
     def evidence(self, root: StatesEnv, actions: np.ndarray) -> float:
         """Return how often the least tried of ``actions`` has been counted from ``root``."""
-        here, tried = (
-            self._states.get(root.observs[0].tobytes()),
-            dict.fromkeys(actions.tolist(), 0.0),
-        )
+        here = self._states.get(root.observs[0].tobytes())
+        tried = dict.fromkeys(actions.tolist(), 0.0)
         for (state, action, _), (count, _) in self._seen.items():
             if state == here and action in tried:
                 tried[action] += count
@@ -74,13 +72,11 @@ class Transitions:
     def action_values(
         self, root: StatesEnv, actions: np.ndarray, sign: float, discount: float
     ) -> np.ndarray | None:
-        """Return the value of each action by value iteration, or None if the counts are too thin."""
+        """Return each action's value by value iteration, or None if the counts are too thin."""
         if self.abandoned or not self._seen:
             return None
-        triples, (counts, totals) = (
-            np.array(list(self._seen)),
-            np.array(list(self._seen.values())).T,
-        )
+        triples = np.array(list(self._seen))
+        counts, totals = np.array(list(self._seen.values())).T
         if counts.sum() < 4 * len(counts):
             return None
         moves, move_of = np.unique(triples[:, :2], axis=0, return_inverse=True)

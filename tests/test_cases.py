@@ -63,7 +63,7 @@ def test_a_world_that_cannot_be_copied_is_replayed_with_a_note(planner):
 @both_planners
 def test_qbert_replays_from_its_first_frame(planner):
     pytest.importorskip("ale_py")
-    result = run(planner, "ALE/Qbert-v5", 12, dt=30)
+    result = run(planner, "ALE/Qbert-v5", 10, dt=30, n_walkers=4)
     stock = gymnasium.make("ALE/Qbert-v5", frameskip=1, repeat_action_probability=0)
     assert stock_return(stock, result) == result.reward > 0
     # The observation belongs to the plan's last state, not to the one restored before it.
@@ -81,13 +81,9 @@ def test_planning_leaves_a_wrapped_episode_as_long_as_ever_and_the_same():
         env = wrappers.NormalizeObservation(gym_worlds.Walk())
         return wrappers.TimeLimit(wrappers.FrameStackObservation(env, 2), 12)
 
-    player = fp.StepSwarm(wrapped(), samples_per_step=100, preset="classic", seed=0)
     seen = []
-    while player.resume(max_epochs=player.epoch + 1).stop_reason == "max_epochs":
-        if player.epoch == len(seen):
-            break
-        seen.append(player.best_obs.copy())
-    result = player.result()
+    options = {"samples_per_step": 150, "preset": "classic", "seed": 0}
+    result = fp.StepSwarm(wrapped(), callbacks=lambda p: seen.append(p.best_obs), **options).run()
     assert result.n_samples > 1000
     assert (result.dts.sum(), result.stop_reason) == (12, "finished")
     stock = wrapped()
@@ -107,8 +103,11 @@ def test_planning_leaves_a_wrapped_episode_as_long_as_ever_and_the_same():
 )
 def test_odd_spaces_get_legal_actions_and_a_working_distance(planner, space):
     # This environment raises on an illegal action, and its observations are a Dict.
+    env = fp.make_env(gym_worlds.Echo(space))
     for preset in PRESETS:
-        small = planner(gym_worlds.Echo(space), n_walkers=16, max_epochs=4, preset=preset, seed=0)
+        small = planner(
+            env, **SMALL[planner] | {"n_walkers": 12}, max_epochs=4, preset=preset, seed=0
+        )
         assert all(space.contains(action) for action in small.run().actions)
         assert np.nanmax(small.walkers.states.distances) > 0
 
@@ -185,8 +184,9 @@ def test_a_wrong_id_gets_one_line_with_the_right_one(planner, task, fix):
 @both_planners
 def test_an_atari_id_without_the_emulator_gets_the_install_command(planner, monkeypatch):
     monkeypatch.setitem(sys.modules, "ale_py", None)
+    # Other tests may have registered the real games already.
     with pytest.raises(ImportError, match=r"pip install .fragile_plan\[atari\]"):
-        planner("ALE/Boxing-v5")
+        planner("ALE/Unregistered-v5")
 
 
 @both_planners

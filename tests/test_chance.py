@@ -50,6 +50,30 @@ def test_a_small_budget_does_not_gamble():
     assert bets(worlds.Gamble(0.1, 10), range(8), samples_per_step=32).mean() < 0.05
 
 
+@pytest.mark.parametrize("budget", [{}, {"samples_per_step": 128}, {"max_samples": 10**6}])
+def test_a_given_shape_does_not_gamble(budget):
+    shape = {"n_walkers": 64, "step_epochs": 4, "pool_moves": False}
+    assert not bets(worlds.Gamble(0.1, 8), range(3), **shape, **budget).any()
+
+
+class Ledge(worlds.ChanceWorld):
+    """Action 1 climbs to a ledge, where one of two doors pays 1 and the other costs 3."""
+
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def rule(self, place, time, action, luck):
+        doors = np.where(action == (luck < 0.5), 1.0, -3.0)
+        return (1 - place) * action, place * doors, False, False
+
+
+def test_pooling_sees_through_choices_that_only_foresight_gets_right():
+    def climbs(pool_moves):
+        options = {"samples_per_step": 1000, "max_epochs": 1, "pool_moves": pool_moves}
+        return bets(Ledge(2), range(3), **options).tolist()
+
+    assert (climbs(True), climbs(False)) == ([0, 0, 0], [1, 1, 1])
+
+
 def test_a_majority_vote_does_not_gamble():
     options = {"root_model": fp.MajorityDiscreteModel(), "samples_per_step": 256}
     assert not bets(worlds.Gamble(0.1, 3), range(6), **options).any()

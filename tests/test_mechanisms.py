@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import fragile_plan as fp
+from fragile_plan.outlook import HORIZON, Outlook
 from tests import tiny_worlds as worlds
 
 
@@ -121,3 +122,36 @@ def test_of_two_equal_returns_the_sooner_is_preferred():
 
     assert first_actions(True) == {1}
     assert first_actions(False) == {0, 1}
+
+
+def test_a_slow_system_gets_longer_moves_unless_dt_is_given():
+    class Jumpy(worlds.Slider):
+        def rule(self, place, time, action, luck):
+            return (-1.0) ** time + 0.1 * action[:, 0], 0.0, False, False
+
+    def first_dt(world, **options):
+        return fp.StepSwarm(world, samples_per_step=100, seed=0, **options).plan(world.reset()).dt
+
+    assert first_dt(worlds.Slider()) > 2
+    assert first_dt(Jumpy()) == first_dt(worlds.Slider(), dt=1) == 1
+
+
+def test_the_learnt_value_is_the_reward_still_to_come():
+    # The place is paid and then halves, so all that is to come is proportional to it.
+    outlook, rng = Outlook(), np.random.default_rng(0)
+    for _ in range(5):
+        places = rng.uniform(-1, 1, 64)
+        lessons = outlook.look(fp.StatesEnv(observs=places[:, None]), np.ones(64))
+        outlook.learn(*lessons, fp.StatesEnv(observs=places[:, None] / 2, rewards=places))
+    values = outlook.values(fp.StatesEnv(observs=[[-0.5], [1.0], [1.0]], oobs=[False, False, True]))
+    factor = 1 / (1 - (1 - 1 / HORIZON) / 2)
+    np.testing.assert_allclose(values, [-0.5 * factor, factor, 0], atol=0.01)
+
+
+@pytest.mark.parametrize("noise", [0.0, 1.0], ids=["flat", "unexplained"])
+def test_no_value_is_offered_for_rewards_that_teach_nothing(noise):
+    outlook, rng = Outlook(), np.random.default_rng(0)
+    for _ in range(5):
+        states = fp.StatesEnv(observs=rng.normal(size=(64, 1)), rewards=rng.normal(1, noise, 64))
+        outlook.learn(*outlook.look(states, np.ones(64)), states)
+    assert outlook.values(states) is None

@@ -3,7 +3,7 @@ import pytest
 
 import fragile_plan as fp
 from fragile_plan.tree import Tree
-from tests.tiny_worlds import PRESETS, Rough, Slider
+from tests.tiny_worlds import PRESETS, Rough
 
 
 def grow(tree, walkers, actions, dts, rewards):
@@ -64,9 +64,10 @@ def test_the_path_to_any_walker_earns_its_return(preset):
 @pytest.mark.parametrize("preset", PRESETS)
 def test_a_long_run_keeps_few_nodes_and_its_plan_survives_pruning(preset):
     sizes = []
-    options = {"n_walkers": 200, "max_epochs": 500, "dt": 1, "preset": preset, "seed": 0}
-    result = fp.Swarm(Slider(), callbacks=lambda s: sizes.append(len(s.tree)), **options).run()
-    assert max(sizes) < 200 * 500 / 3
+    options = {"n_walkers": 64, "max_epochs": 2500, "dt": 1, "preset": preset, "seed": 0}
+    env = fp.make_env("Pendulum-v1", max_episode_steps=10**6)
+    result = fp.Swarm(env, callbacks=lambda s: sizes.append(len(s.tree)), **options).run()
+    assert max(sizes) < 64 * 2500 / 5
     assert result.replay() == result.reward
 
 
