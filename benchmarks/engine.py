@@ -183,7 +183,8 @@ def emulator(job: Job) -> Outcome:
     options: Any = {"dt": 15, "seed": 0, "show_pbar": False, "preset": job["preset"]}
     fp.Swarm(env, max_epochs=3, **options).run()
     swarm = fp.Swarm(env, n_walkers=64, max_samples=job["samples"], **options)
-    (stopwatch,) = fastest(3, _repeated(10_000, lambda idle=timed(abs): idle(0)))
+    idle = timed(abs)
+    (stopwatch,) = fastest(3, _repeated(10_000, lambda: idle(0)))
     player, inside[:] = ale.player, (0.0, 0)
     ale.player = lambda: timed(player())
     seconds = swarm.resume().seconds - stopwatch * inside[1]
@@ -191,7 +192,7 @@ def emulator(job: Job) -> Outcome:
 
 
 def start(job: Job) -> Outcome:
-    """From starting Python to the first decision, with an empty kernel cache and then a full one."""
+    """From starting Python to the first decision, with the kernel cache empty, then full."""
     outcome = {}
     with tempfile.TemporaryDirectory() as cache:
         for name in ("cold", "warm"):

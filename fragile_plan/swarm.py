@@ -27,6 +27,8 @@ from fragile_plan.walkers import NO_LIMIT, Population, Walkers
 # Simulator steps between selections. Selecting at every step kills all who pay now to gain later.
 _STEPS_BETWEEN_CLONING = 2
 _RIVALS = 4
+# Moves for which a line may go on apart from the best. It bounds the tree on a long run.
+_OLDEST_SPLIT = 128
 _KEY_STRIDE, _KEY_MASK = 0x2545F4914F6CDD1D, 2**63 - 1
 _SAVED = ("depth", "rolled_over", "_key", "_proposed", "_n_moves", "_n_losses", "_rewarded_at")
 
@@ -78,7 +80,14 @@ class Swarm(Run):
 
     _file_kind: ClassVar[str] = "Swarm checkpoint"
     _walkers_type: ClassVar[type[Walkers]] = Walkers
+    depth: int
+    rolled_over: bool
+    _key: int
+    # The steps that each walker is about to take, and their sum; None once they are taken.
+    _dts: np.ndarray
     _proposed: int | None
+    _best: BestPath | None
+    _backtracker: Backtracker | None
     _outlook: Outlook | None = None
 
     def __init__(self, env: Any, model: Any = None, **options: Unpack[Options]) -> None:
@@ -186,11 +195,11 @@ class Swarm(Run):
         self._n_moves += moved
         self._n_losses += gains if settings.minimize else losses
         walkers.living_costs = settings.accumulate_rewards and 2 * self._n_losses > self._n_moves
-        self._n_dead, self._n_ended, highest, thriftiest, finisher, any_nan = survey(
+        self._n_dead, self._n_ended, highest, thriftiest, finisher, any_bad = survey(
             states.cum_rewards, walkers.sign, states.steps, env_states.oobs, env_states.terminals
         )
-        if any_nan:
-            self._refuse_nan()
+        if any_bad:
+            self._refuse_bad_reward()
         if highest >= 0 and (gains or losses):
             self._rewarded_at = states.steps.item(highest)
         if self._n_dead and "rolled_over" in env_states:
@@ -212,9 +221,21 @@ class Swarm(Run):
         if backtracker is not None:
             backtracker.note(walkers, self.depth)
         if self.settings.cloning and self.depth % self.clone_interval == 0:
-            walkers.balance(key, self._outlook and self._outlook.values(walkers.env_states))
+            outlook = self._outlook.values(walkers.env_states) if self._outlook else None
+            walkers.balance(key, outlook)
         elif self._n_dead or (self._n_ended and walkers.recycle_finished):
             walkers.revive(key)
+        if walkers.niching and self._best is not None and self.depth % (_OLDEST_SPLIT // 2) == 0:
+            self._end_old_lines(key)
+
+    def _end_old_lines(self, key: int) -> None:
+        """Replace those who parted from the best walker long ago. Niching alone never would."""
+        walkers, running = self.walkers, self.walkers.running()
+        if self.settings.cloning and self.settings.prune_tree and running.any():
+            nodes = walkers.states.id_walkers
+            leader = np.flatnonzero(running)[walkers.merits()[running].argmax()]
+            related = self.tree.related(nodes, nodes[leader], _OLDEST_SPLIT)
+            walkers.keep_only(related, related & running, key)
 
     def reset(self) -> None:
         """Put every walker at the start of the episode, and forget everything."""
@@ -306,10 +327,10 @@ class Swarm(Run):
         self.tree.prune(holders + ([self._best.nodes] if self._best else []), new_root)
         self.tree.reserve(self.walkers.n_walkers)
 
-    def _refuse_nan(self) -> None:
+    def _refuse_bad_reward(self) -> None:
         # Without accumulation a NaN is one bad point, which ranks last. In a sum it never goes.
         if self.settings.accumulate_rewards:
-            index = int(np.isnan(self.walkers.states.cum_rewards).argmax())
+            index = int(np.isfinite(self.walkers.states.cum_rewards).argmin())
             raise InvalidValueError(
                 f"{self.env.name} returned the reward {self.walkers.env_states.rewards[index]} for "
                 f"the action {self.walkers.model_states.actions[index]}. Return finite rewards."
@@ -334,8 +355,8 @@ class Swarm(Run):
         if settings.max_samples is not None and self.n_samples + cost > settings.max_samples:
             return "max_samples"
         if settings.patience is not None and not self.epoch % 16 and settings.accumulate_rewards:
-            if walkers.states.steps.max() - self._rewarded_at >= settings.patience:
-                return "stalled"
+            idle_steps = walkers.states.steps.max() - self._rewarded_at
+            return "stalled" if idle_steps >= settings.patience else None
         return None
 
     def _plan_is_whole(self) -> bool:

@@ -67,6 +67,16 @@ class Tree:
         """Return each node's first move (a node; -1 for a root) and its discounted return."""
         return history.trace_down(self.parents, self.dts, self.rewards, discount)
 
+    def related(self, nodes: np.ndarray, leader: int, moves: int) -> np.ndarray:
+        """Return which of ``nodes`` share the path to ``leader`` up to ``moves`` before its end."""
+        path = self.nodes_to(leader)
+        if len(path) <= moves:
+            return np.ones(len(nodes), dtype=bool)
+        fork = path[-1 - moves]
+        while (below := nodes > fork).any():
+            nodes = np.where(below, self._parents[nodes], nodes)
+        return nodes == fork
+
     def has_room(self, n_nodes: int) -> bool:
         """Whether ``n_nodes`` more fit without growing the arrays."""
         return self._size + n_nodes <= len(self._parents)

@@ -40,11 +40,11 @@ class Population(NamedTuple):
 
     def take(self, rows: np.ndarray) -> "Population":
         """Return a copy of the walkers at ``rows``."""
-        return Population(*(part.take(rows) for part in self))  # type: ignore[arg-type]
+        return Population(*(part.take(rows) for part in self))
 
     def copy(self) -> "Population":
         """Return a copy."""
-        return Population(*(part.copy() for part in self))  # type: ignore[arg-type]
+        return Population(*(part.copy() for part in self))
 
 
 def check_ignore_clone(ignore_clone: Any) -> dict[str, list[str]]:
@@ -259,6 +259,11 @@ class Walkers:
         if sources.shape != (self.n_walkers,) or sources.view(np.uint64).max() >= self.n_walkers:
             raise InvalidValueError(f"sources={sources}: give {self.n_walkers} walkers' indices.")
         self._copier.apply(sources)
+
+    def keep_only(self, kept: np.ndarray, sources: np.ndarray, key: int) -> None:
+        """Replace all but the walkers ``kept`` by copies of random ``sources``: (n,) masks."""
+        drawn = np.random.default_rng(key).choice(np.flatnonzero(sources), self.n_walkers)
+        self._cloner.apply(np.where(kept, np.arange(self.n_walkers), drawn))
 
     def _spent(self) -> tuple[np.ndarray, np.ndarray | None]:
         """Return who must clone and cannot be cloned, and the finished walkers that must stay."""

@@ -12,11 +12,11 @@ _BYTES_PER_SUM = 32768
 _HAND = 1024
 
 
-def _squared_distance(rows: np.ndarray, i: int, j: int) -> float:
+def _squared_distance(rows: np.ndarray, i: np.uint64, j: np.uint64) -> float:
     raise NotImplementedError("Only compiled code calls this, through the overload below.")
 
 
-@overload(_squared_distance, jit_options={"fastmath": {"reassoc", "contract"}, "cache": False})
+@overload(_squared_distance, jit_options={"fastmath": {"reassoc", "contract"}})
 def _squared_distance_for(rows, i, j):  # type: ignore[no-untyped-def]
     def of_bytes(rows, i, j):  # type: ignore[no-untyped-def]
         total = 0.0

@@ -10,8 +10,7 @@ from numba.extending import intrinsic
 from fragile_plan.kernels.jit import BLOCK, ThreadedKernel, inner
 
 
-@intrinsic
-def _copy_bytes(context: Any, target: Any, source: Any, size: Any) -> Any:
+def _memcpy(context: Any, target: Any, source: Any, size: Any) -> Any:
     """``memcpy`` between two addresses. With a constant size it becomes a single move."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -20,6 +19,9 @@ def _copy_bytes(context: Any, target: Any, source: Any, size: Any) -> Any:
         return context.get_dummy_value()
 
     return types.void(types.int64, types.int64, types.int64), build
+
+
+_copy_bytes: Any = intrinsic(_memcpy)
 
 
 @inner(inline="always")

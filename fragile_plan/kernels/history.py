@@ -67,8 +67,8 @@ def add_moves(
 
 
 @inner()
-def _order_of(score: float, eligible: bool) -> int:
-    """Return an integer that sorts as a finite ``score`` does: unlike floats, its max vectorises."""
+def _order_of(score: float, eligible: bool) -> np.int64 | int:
+    """Return an integer that sorts as a finite ``score`` does. Only integer maxima vectorise."""
     bits = np.float64(score + 0.0).view(np.int64)
     return bits ^ ((bits >> 63) & _LARGEST) if eligible & (abs(score) < np.inf) else _NOBODY
 
@@ -81,15 +81,15 @@ def survey(
 
     Returns:
         The number of dead and of ended walkers; the running one with the best return and with
-        the best return per step; the best ended one; and whether any return is NaN.
+        the best return per step; the best ended one; and whether any return is not finite.
     """
-    n_dead = n_ended = n_nan = most = 0
+    n_dead = n_ended = n_bad = most = 0
     fewest, best_order = _LARGEST, _NOBODY
     for i in range(len(returns)):
         running = not (dead[i] | ended[i])
         n_dead += dead[i]
         n_ended += ended[i] & (not dead[i])
-        n_nan += returns[i] != returns[i]
+        n_bad += not abs(returns[i]) < np.inf
         fewest, most = min(fewest, steps[i]), max(most, steps[i])
         best_order = max(best_order, _order_of(sign * returns[i], running))
     highest = -1
@@ -108,7 +108,7 @@ def survey(
         sooner = finisher >= 0 and score == top and steps[i] < steps[finisher]
         if ended[i] and not dead[i] and (top < score < np.inf or sooner):
             finisher, top = i, score
-    return n_dead, n_ended, highest, thriftiest, finisher, n_nan > 0
+    return n_dead, n_ended, highest, thriftiest, finisher, n_bad > 0
 
 
 @kernel

@@ -34,9 +34,8 @@ def kernel(function: Callable[..., Any] | None = None, **options: Any) -> Any:
 
 def inner(**options: Any) -> Any:
     """Compile a function that only kernels call. With no entry from Python it compiles faster."""
-    return numba.njit(
-        error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, **options
-    )
+    options |= {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return numba.njit(**options)
 
 
 class ThreadedKernel:

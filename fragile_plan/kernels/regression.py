@@ -20,7 +20,7 @@ def _dot(one: np.ndarray, other: np.ndarray, length: int) -> float:
 
 @kernel
 def add_products(left: np.ndarray, right: np.ndarray, keep: float, sums: np.ndarray) -> None:
-    """Set ``sums``, (a, b), to ``keep`` x itself + ``left``, (a, n), x ``right``, (b, n), turned."""
+    """Set ``sums`` to ``keep * sums + left @ right.T``, for shapes (a, b), (a, n) and (b, n)."""
     for i in range(len(left)):
         for j in range(len(right)):
             sums[i, j] = keep * sums[i, j] + _dot(left[i], right[j], left.shape[1])
