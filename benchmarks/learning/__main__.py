@@ -15,7 +15,9 @@ from benchmarks.learning import control, games, locks, race, replay
 Rows = list[tuple[harness.Job, harness.Outcome]]
 
 
-def _ppo(**arguments: Any) -> harness.Outcome:
+def _race(learner: str, **arguments: Any) -> harness.Outcome:
+    if learner != "PPO":
+        return control.race(**arguments)
     from benchmarks.learning import ppo  # Only this part needs Stable-Baselines3.
 
     return ppo.race(**arguments)
@@ -30,13 +32,15 @@ def _jobs(part: str, seed: int, quick: bool) -> Iterator[harness.Job]:
         "control": [
             {"env_id": e, "seconds": pick(120, 0.1), "n_episodes": n_episodes} for e in tasks
         ],
-        "ppo": [
-            {"env_id": e, "max_seconds": pick(120, 0), "n_episodes": n_episodes} for e in tasks
+        "race": [
+            {"learner": name, "env_id": e, "max_seconds": pick(120, 0), "n_episodes": n_episodes}
+            for e in tasks
+            for name in ("ExpertIteration", "PPO")
         ],
         "tic-tac-toe": [{"seconds": pick(30, 0.01), "n_games": pick(200, 2)}],
-        "connect-four": [{"seconds": pick(90, 0.01), "n_games": pick(200, 2)}],
+        "connect-four": [{"seconds": pick(60, 0.01), "n_games": pick(200, 2)}],
         "curricula": [
-            {"strategy": strategy, "max_episodes": pick(5000, 1)}
+            {"strategy": strategy, "max_episodes": pick(4000, 1)}
             for strategy in pick(locks.STRATEGIES, ["omni"])
         ],
         "replay": [{"sizes": pick([100_000, 1_000_000], [100, 1000]), "repeats": pick(20, 1)}],
@@ -49,8 +53,10 @@ def _each(values: Any) -> str:
 
 
 def _grouped(rows: Rows, key: str) -> dict[str, list[harness.Outcome]]:
-    names = dict.fromkeys(job[key] for job, _ in rows)
-    return {name: [outcome for job, outcome in rows if job[key] == name] for name in names}
+    groups: dict[str, list[harness.Outcome]] = {}
+    for job, outcome in rows:
+        groups.setdefault(", ".join(job[name] for name in key.split()), []).append(outcome)
+    return groups
 
 
 def _figures_table(key: str, *figures: str) -> Callable[[Rows], str]:
@@ -70,7 +76,7 @@ def _control_tables(rows: Rows) -> str:
     for name in swarms[0] if swarms else ():
         rewards, samples = np.concatenate([played[name] for played in swarms]).T
         cells.append([name, harness.format_interval(rewards), f"{samples.mean():,.0f}"])
-    alone = _figures_table("env_id", "final", "seconds_to_target", "samples_to_target")(rows)
+    alone = _figures_table("env_id", "final")(rows)
     return f"{alone}\n\n{harness.markdown_table(['swarm', 'return', 'samples'], cells)}"
 
 
@@ -99,8 +105,8 @@ def _replay_table(rows: Rows) -> str:
 
 
 PARTS: dict[str, tuple[Callable[..., harness.Outcome], Callable[[Rows], str]]] = {
+    "race": (_race, _figures_table("env_id learner", "seconds_to_target", "samples_to_target")),
     "control": (control.train, _control_tables),
-    "ppo": (_ppo, _figures_table("env_id", "seconds_to_target", "samples_to_target")),
     "tic-tac-toe": (games.tic_tac_toe, _tic_tac_toe_table),
     "connect-four": (games.connect_four, _connect_four_table),
     "curricula": (locks.episodes_to_master, _figures_table("strategy", "episodes", "decisions")),

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.learning.race import FIRST_TEST_SEED, Referee, mean_return, warm_up
+from benchmarks.learning.race import FIRST_TEST_SEED, Referee, mean_return, train_for, warm_up
 from fragile_plan import StepSwarm
 from fragile_plan.learning import ExpertIteration
 
@@ -14,21 +14,22 @@ GUIDED_TASK = "Acrobot-v1"
 BUDGETS = (1280, 128)
 
 
-def train(env_id: str, seed: int, seconds: float, n_episodes: int) -> dict[str, Any]:
-    """Train with the default settings for so many CPU seconds, and score what comes of it."""
+def race(env_id: str, seed: int, max_seconds: float, n_episodes: int) -> dict[str, Any]:
+    """Train until the target is reached, and return the CPU seconds and samples that it took."""
     warm_up(env_id)
     referee = Referee(env_id, n_episodes)
     agent = ExpertIteration(env_id, seed=seed, show_pbar=False, device="cpu")
-    outcome: dict[str, Any] = {}
+    report = agent.run(
+        max_seconds=1e9,
+        callback=lambda _: referee.check(agent.act) or referee.seconds >= max_seconds,
+    )
+    return {"seconds_to_target": referee.reached_at, "samples_to_target": int(report["count.sims"])}
 
-    def watch(_: ExpertIteration) -> bool:
-        if referee.check(agent.act) and not outcome:
-            outcome["samples_to_target"] = int(agent.stats.snapshot(reset=False)["count.sims"])
-        return referee.seconds >= seconds
 
-    agent.run(max_seconds=1e9, callback=watch)
-    outcome |= {
-        "seconds_to_target": referee.reached_at,
+def train(env_id: str, seed: int, seconds: float, n_episodes: int) -> dict[str, Any]:
+    """Train with the default settings for so many CPU seconds, and score what comes of it."""
+    agent = train_for(env_id, seed, seconds)
+    outcome: dict[str, Any] = {
         "final": mean_return(env_id, agent.act, n_episodes, -math.inf),
         "curve": [[report["rounds"], round(report["test.reward"])] for report in agent.history],
     }

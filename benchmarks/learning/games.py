@@ -17,7 +17,8 @@ from fragile_plan.learning.policies import Categorical
 
 Player = Callable[[np.ndarray], Any]
 
-# How an unguided swarm imagines the replies: at random, by a fixed arbitrary rule, or by that rule
+# An unguided swarm takes a win in one, as the guided one does. It imagines replies: at random,
+# by a fixed arbitrary rule, or by that rule
 # unless a move wins at once, as the guided swarm does. Then, the epochs that share its budget.
 UNGUIDED = [(replies, n) for replies in ("random", "fixed", "winning") for n in (1, 2, 3, 6)]
 
@@ -69,7 +70,9 @@ def unguided(agent: ExpertIteration, replies: str, epochs: int, rng: np.random.G
 
     def move(states: np.ndarray) -> np.ndarray:
         roots = versus.walkers_at(states)
-        return form.play(planner.plan(roots, guide(roots)[0], rng).target, 0, rng)
+        moves = form.play(planner.plan(roots, guide(roots)[0], rng).target, 0, rng)
+        wins = game.winning_moves(states)
+        return np.where(wins >= 0, wins, moves)
 
     return move
 

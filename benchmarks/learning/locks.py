@@ -9,7 +9,7 @@ from fragile_plan import Environment, StatesEnv, StatesModel
 from fragile_plan.learning import ExpertIteration, make_curriculum
 
 N_ACTIONS = 4
-LENGTHS = (4, 8, 12, 16, 20, 24)
+LENGTHS = (3, 6, 9, 12)
 _RANGE = {"min_return": 0.0, "max_return": 1.0}
 # A lock is boring once a longer one is mastered.
 _BORING = {a: dict.fromkeys(range(a), False) for a in range(len(LENGTHS))}
@@ -26,14 +26,14 @@ STRATEGIES: dict[str, dict[str, Any]] = {
 class Lock(Environment):
     """The last ``length`` digits of ``code`` must be entered. A wrong one starts the lock again.
 
-    Opening it pays 1, and three times its length in steps are allowed. The observation is the
+    Opening it pays 1, and twice its length in steps are allowed. The observation is the
     number of digits still to enter, so a short lock teaches the end of every longer one.
     """
 
     action_space = spaces.Discrete(N_ACTIONS)
 
     def __init__(self, code: np.ndarray, length: int) -> None:
-        self.code, self.length, self.max_episode_steps = code, length, 3 * length
+        self.code, self.length, self.max_episode_steps = code, length, 2 * length
         self._one_hot = np.eye(len(code) + 1, dtype=np.float32)
 
     def reset(self, batch_size: int = 1, *, seed: int | None = None) -> StatesEnv:
@@ -59,6 +59,9 @@ def episodes_to_master(strategy: str, seed: int, max_episodes: int) -> dict[str,
         show_pbar=False,
         device="cpu",
         test_episodes=0,
+        # Short sight, so that a long lock cannot be opened by search alone.
+        step_epochs=3,
+        clone_interval=1,
     )
     positions = np.eye(len(code) + 1)[1:]
     report = agent.run(max_episodes, callback=lambda _: (agent.act(positions) == code).all())

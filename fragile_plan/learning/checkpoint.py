@@ -28,6 +28,12 @@ def read_state(path: PathLike, allow_pickle: bool = False) -> dict[str, Any]:
     return content
 
 
+def _first_unloaded(part: Any) -> Unloaded | None:
+    if isinstance(part, list):
+        return next(filter(None, map(_first_unloaded, part)), None)
+    return part if isinstance(part, Unloaded) else None
+
+
 def read_checkpoint(
     path: PathLike, given: Mapping[str, Any], allow_pickle: bool
 ) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -35,7 +41,7 @@ def read_checkpoint(
     content = read_state(path, allow_pickle)
     parts = {name: content[name] for name in _PARTS if given[name] is None}
     for name, part in parts.items():
-        if isinstance(part, Unloaded):
+        if part := _first_unloaded(part):
             raise FileFormatError(
                 f"{path} needs {part.what}: {part.reason}. Pass {name}= to load(), or "
                 "allow_pickle=True if you trust the file."

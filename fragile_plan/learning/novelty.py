@@ -46,9 +46,11 @@ class Novelty(Stateful):
         """Return ``network`` with novelty in place of its values, if that is still needed."""
         if not self.needed:
             return network
-        _, mean, square = self._sums / max(self._sums[0, 0], 1)
+        count = max(self._sums[0, 0], 1)
+        _, mean, square = self._sums / count
         variance = square - mean**2
-        precision = 1 / np.where(variance > 1e-12, variance, 1.0)
+        # A feature that was never on is rarer than one that was on once.
+        precision = 1 / np.where(variance > 1e-12, variance, 0.5 / count)
 
         def guide(observations: np.ndarray, legal: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             offsets = observations.reshape(len(observations), -1) - mean

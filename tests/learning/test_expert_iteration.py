@@ -22,6 +22,8 @@ from fragile_plan.learning import ExpertIteration  # noqa: E402
 
 SMALL_GAME = {name: SMALL[name] for name in SMALL if name != "chunk_length"}
 SMALL_GAME |= {"prime_frac": 0.5, "n_fielded": 2, "stable_interval": 2, "n_walkers": 8}
+CHAIN = {"gamma": 0.9, "clone_interval": 1, "learning_rate": 0.01, "n_envs": 16}
+CHAIN |= {"temperature": 0, "replay_capacity": 256}
 
 
 @pytest.fixture(autouse=True)
@@ -63,7 +65,7 @@ class TestSolvableWorlds:
         assert agent.critic([[1]])[0] == pytest.approx(scale, rel=0.1)
 
     def test_a_reward_beyond_the_look_ahead_is_reached_through_the_value(self):
-        agent = trained(chain(4), 40, gamma=0.9, clone_interval=2, learning_rate=0.01, n_envs=16)
+        agent = trained(chain(4), 30, **CHAIN)
         assert agent.evaluate(1).tolist() == [[1]]
         assert agent.critic(np.eye(4)) == pytest.approx(0.9 ** np.arange(3, -1, -1), abs=0.2)
 
@@ -143,9 +145,12 @@ class TestUse:
         assert_same(learnt(watched), learnt(left_alone))
         assert_same(before, (torch.get_rng_state().numpy(), np.random.get_state()[1]))  # noqa: NPY002
 
-    def test_ctrl_c_ends_the_run_after_a_whole_round(self):
+    def test_ctrl_c_ends_the_run_after_a_whole_round(self, request):
+        # A job in the background starts with SIGINT ignored.
+        previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+        request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
         agent = ExpertIteration(bandit(), **SMALL)
-        report = agent.run(callback=lambda _: signal.raise_signal(signal.SIGINT))
+        report = agent.run(99, callback=lambda _: signal.raise_signal(signal.SIGINT))
         assert (report["stop_reason"], report["rounds"]) == ("interrupted", 1)
         assert agent.run(max_seconds=0.01)["stop_reason"] == "max_seconds"
 
@@ -267,7 +272,7 @@ class TestCheckpoints:
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 def test_cuda_is_chosen_with_mixed_precision_and_its_checkpoint_opens_on_the_cpu(tmp_path):
-    agent = trained(chain(4), 40, gamma=0.9, clone_interval=2, learning_rate=0.01, n_envs=16)
+    agent = trained(chain(4), 30, **CHAIN)
     assert (agent.learner.device.type, agent.learner.precision != "float32") == ("cuda", True)
     agent.save(tmp_path / "run.fmc")
     on_cpu = ExpertIteration.load(tmp_path / "run.fmc", chain(4), device="cpu")

@@ -29,6 +29,20 @@ def target_of(actor, network, states):
     return actor.plan(network, states, prior, np.random.default_rng(0)).target
 
 
+def games_of_every_result(game, rng):
+    """Return the moves of ten random games that seat 0 won, ten that it lost, and some draws."""
+    states, going, found = game.start(5000), np.arange(5000), {1: [], -1: [], 0: []}
+    played = np.zeros((5000, 42), int)
+    for turn in range(42):
+        played[going, turn] = draw(game.legal(states), rng)
+        states, rewards, over = game.play(states, played[going, turn])
+        for number, reward in zip(going[over], rewards[over], strict=True):
+            found[reward * (-1) ** turn].append((number, played[number, : turn + 1].tolist()))
+        states, going = states[~over], going[~over]
+    assert all(found.values())
+    return [moves for games in found.values() for _, moves in sorted(games)[:10]]
+
+
 def first_legal(observations, legal):
     return legal.argmax(axis=1)
 
@@ -42,25 +56,19 @@ def test_rules_agree_with_pettingzoo(game, module):
         pytest.importorskip(f"pettingzoo.classic.{module}").env(),
         np.random.default_rng(0),
     )
-    results = set()
-    for number in range(40):
+    for moves in games_of_every_result(game, rng):
         theirs.reset()
-        states, over = game.start(), [False]
-        while not over[0]:
+        states = game.start()
+        for move in moves:
             mover, seen = theirs.agent_selection, theirs.last()[0]
             assert game.seats(states)[0] == theirs.possible_agents.index(mover)
             assert (game.observe(states)[0] == seen["observation"]).all()
             assert (game.legal(states)[0] == seen["action_mask"]).all()
             assert game.winning_moves(states) == Game.winning_moves(game, states)
-            # Every other game shuns wins, and so runs to a full board.
-            wins = np.arange(game.n_actions) == game.winning_moves(states)[:, None]
-            moves = draw(game.legal(states) * (1 - 0.999 * (number % 2) * wins), rng)
-            theirs.step(int(moves[0]))
-            states, rewards, over = game.play(states, moves)
+            theirs.step(move)
+            states, rewards, over = game.play(states, [move])
             assert (rewards[0], over[0]) == (theirs.rewards[mover], theirs.terminations[mover])
-        results.add((rewards[0], mover))
         assert not game.legal(states).any()
-    assert len(results) >= 3
 
 
 @pytest.mark.parametrize("move", [4, 9, -1, 0.5])
@@ -110,7 +118,7 @@ class TestPlanning:
         def network(observations, legal):
             return np.where(observations[:, 1:2] > 0, [0.9, 0.1], [0.3, 0.7]), np.zeros(len(legal))
 
-        assert target_of(actor_of(Trap()), network, Trap().start())[0, 0] > 0.9
+        assert target_of(actor_of(Trap(), n_walkers=256), network, Trap().start())[0, 0] > 0.9
 
     def test_worked_average_at_the_root(self):
         game, network = Trap(), constant_network([0.9, 0.1])

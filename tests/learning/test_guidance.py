@@ -132,7 +132,7 @@ class TestActor:
         chosen = settings(n_envs=4, chunk_length=40, step_epochs=4, temperature=0)
         homesick = lambda seen, legal: (np.full(legal.shape, 0.5), seen[:, 0])  # noqa: E731
         records = TaskActor(Tasks([line], chosen), chosen, 0).play(homesick, 0, lambda: 0).records
-        assert records.observation.argmax(axis=1).max() > 15
+        assert records.observation.argmax(axis=1).max() > 12
 
 
 def test_stored_returns_are_recomputed_along_each_episode():

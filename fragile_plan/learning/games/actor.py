@@ -58,7 +58,11 @@ class GameActor(Stateful):
             self._search = versus, guide, Planner(versus, guide, settings, 1)
         versus, guide, planner = self._search
         versus.opponent, guide.network = greedy(network), network
-        return planner.plan(versus.walkers_at(states), prior, rng)
+        votes = planner.plan(versus.walkers_at(states), prior, rng)
+        # With no discount a later win scores the same, but it may rest on the opponent's errors.
+        wins = self.game.winning_moves(states)
+        votes.target[wins >= 0] = np.eye(self.game.n_actions)[wins[wins >= 0]]
+        return votes
 
     def choose(self, network: Frozen, states: np.ndarray, seed: int) -> np.ndarray:
         """Return the move to make in each position, in earnest. Training is not affected."""
