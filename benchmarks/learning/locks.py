@@ -9,7 +9,7 @@ from fragile_plan import Environment, StatesEnv, StatesModel
 from fragile_plan.learning import ExpertIteration, make_curriculum
 
 N_ACTIONS = 4
-LENGTHS = (3, 6, 9, 12)
+LENGTHS = (4, 8, 12, 16)
 _RANGE = {"min_return": 0.0, "max_return": 1.0}
 # A lock is boring once a longer one is mastered.
 _BORING = {a: dict.fromkeys(range(a), False) for a in range(len(LENGTHS))}

@@ -22,8 +22,8 @@ from fragile_plan.learning import ExpertIteration  # noqa: E402
 
 SMALL_GAME = {name: SMALL[name] for name in SMALL if name != "chunk_length"}
 SMALL_GAME |= {"prime_frac": 0.5, "n_fielded": 2, "stable_interval": 2, "n_walkers": 8}
-CHAIN = {"gamma": 0.9, "clone_interval": 1, "learning_rate": 0.01, "n_envs": 16}
-CHAIN |= {"temperature": 0, "replay_capacity": 256}
+CHAIN = {"gamma": 0.9, "clone_interval": 2, "learning_rate": 0.01, "n_envs": 16}
+CHAIN |= {"replay_capacity": 512, "n_walkers": 32, "value_noise": 0}
 
 
 @pytest.fixture(autouse=True)
@@ -65,7 +65,7 @@ class TestSolvableWorlds:
         assert agent.critic([[1]])[0] == pytest.approx(scale, rel=0.1)
 
     def test_a_reward_beyond_the_look_ahead_is_reached_through_the_value(self):
-        agent = trained(chain(4), 30, **CHAIN)
+        agent = trained(chain(4), 40, **CHAIN)
         assert agent.evaluate(1).tolist() == [[1]]
         assert agent.critic(np.eye(4)) == pytest.approx(0.9 ** np.arange(3, -1, -1), abs=0.2)
 
@@ -272,7 +272,7 @@ class TestCheckpoints:
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 def test_cuda_is_chosen_with_mixed_precision_and_its_checkpoint_opens_on_the_cpu(tmp_path):
-    agent = trained(chain(4), 30, **CHAIN)
+    agent = trained(chain(4), 40, **CHAIN)
     assert (agent.learner.device.type, agent.learner.precision != "float32") == ("cuda", True)
     agent.save(tmp_path / "run.fmc")
     on_cpu = ExpertIteration.load(tmp_path / "run.fmc", chain(4), device="cpu")
