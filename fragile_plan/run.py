@@ -270,7 +270,9 @@ class Run(ABC):
         run._owns_env = built is not env
         try:
             run.load_state_dict(state)
-        except (KeyError, IndexError, TypeError) as error:
+        except FileFormatError:
+            raise
+        except (KeyError, IndexError, TypeError, ValueError) as error:
             raise FileFormatError(f"{path} does not fit {run!r}: {error!r}") from error
         return run
 

@@ -104,12 +104,16 @@ def test_planning_leaves_a_wrapped_episode_as_long_as_ever_and_the_same():
 def test_odd_spaces_get_legal_actions_and_a_working_distance(planner, space):
     # This environment raises on an illegal action, and its observations are a Dict.
     env = fp.make_env(gym_worlds.Echo(space))
+    distances = []
+
+    def note(small):
+        distances.extend(small.walkers.states.distances)
+
     for preset in PRESETS:
-        small = planner(
-            env, **SMALL[planner] | {"n_walkers": 12}, max_epochs=4, preset=preset, seed=0
-        )
-        assert all(space.contains(action) for action in small.run().actions)
-        assert np.nanmax(small.walkers.states.distances) > 0
+        distances.clear()
+        result = run(planner, env, 4, n_walkers=12, preset=preset, callbacks=note)
+        assert all(space.contains(action) for action in result.actions)
+        assert np.nanmax(distances) > 0
 
 
 class Masked(gym_worlds.Walk):

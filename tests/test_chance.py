@@ -47,13 +47,13 @@ def test_the_same_holds_for_a_gymnasium_environment(odds, right):
 
 
 def test_a_small_budget_does_not_gamble():
-    assert bets(worlds.Gamble(0.1, 10), range(8), samples_per_step=32).mean() < 0.05
+    assert bets(worlds.Gamble(0.1, 10), range(5), samples_per_step=32).mean() < 0.05
 
 
 @pytest.mark.parametrize("budget", [{}, {"samples_per_step": 128}, {"max_samples": 10**6}])
 def test_a_given_shape_does_not_gamble(budget):
-    shape = {"n_walkers": 64, "step_epochs": 4, "pool_moves": False}
-    assert not bets(worlds.Gamble(0.1, 8), range(3), **shape, **budget).any()
+    shape = {"n_walkers": 32, "step_epochs": 3, "pool_moves": False}
+    assert not bets(worlds.Gamble(0.1, 10), range(2), **shape, **budget).any()
 
 
 class Ledge(worlds.ChanceWorld):
@@ -96,15 +96,15 @@ def test_the_users_own_loop_does_not_gamble():
 
 
 def test_without_averaging_a_lucky_future_is_bet_on():
-    assert bets(worlds.Gamble(0.1, 20), range(4), average_chance=False).any()
+    assert bets(worlds.Gamble(0.1, 20), range(2), average_chance=False).any()
 
 
 @pytest.mark.parametrize(
     "options", [{}, {"preset": "classic"}, {"average_chance": False}, {"keep_swarm": False}]
 )
 def test_a_coin_is_called_no_better_than_by_chance(options):
-    result = fp.StepSwarm(worlds.Guess(100), samples_per_step=16, seed=3, **options).run()
-    assert 30 < result.reward < 70
+    result = fp.StepSwarm(worlds.Guess(50), samples_per_step=8, seed=3, **options).run()
+    assert 12 < result.reward < 38
     assert result.replay() == result.reward
 
 

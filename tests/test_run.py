@@ -7,6 +7,7 @@ import pytest
 
 import fragile_plan as fp
 from fragile_plan.callbacks import ProgressBar
+from fragile_plan.errors import FileFormatError
 from tests import tiny_worlds as worlds
 
 pytestmark = pytest.mark.parametrize("planner", [fp.Swarm, fp.StepSwarm])
@@ -142,3 +143,15 @@ def test_it_shows_itself_in_a_terminal_and_a_notebook(planner):
     run.run()
     assert repr(run).startswith(f"{planner.__name__}(env='Rough', epoch=6, ")
     assert f"<td>{run.n_samples}</td>" in run._repr_html_()
+
+
+def test_a_saved_state_that_does_not_fit_is_a_fault_of_the_file(planner, tmp_path):
+    class Picky(worlds.Rough):
+        def unpack_states(self, packed):
+            return packed.reshape(-1, 5, 7)
+
+    run = planner(Picky(), **OPTIONS)
+    run.run()
+    run.save(tmp_path / "run.fmc")
+    with pytest.raises(FileFormatError, match=r"run\.fmc does not fit"):
+        planner.load(tmp_path / "run.fmc", env=Picky())
