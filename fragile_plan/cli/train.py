@@ -88,7 +88,7 @@ def train(
     figures = {
         "reward": report.get("test.reward"),
         "n_episodes": agent.n_episodes,
-        "n_samples": int(report["count.sims"]),
+        "n_samples": int(report.get("count.sims", 0)),
         "learner_steps": agent.learner.n_steps,
         "seconds": report["seconds"],
         "stop_reason": report["stop_reason"],

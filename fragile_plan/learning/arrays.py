@@ -1,7 +1,6 @@
 """Checks of array arguments, and the arithmetic of probability rows."""
 
 import math
-import numbers
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ class IndexOutOfRangeError(InvalidValueError, IndexError):
 
 def check_index(name: str, value: Any, size: int) -> int:
     """Accept a whole number in [0, ``size``)."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not 0 <= value < size:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or not 0 <= value < size:
         raise IndexOutOfRangeError(f"{name}={value!r}: use a whole number from 0 to {size - 1}.")
     return int(value)
 

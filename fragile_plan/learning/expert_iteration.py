@@ -285,7 +285,9 @@ class ExpertIteration(Stateful):
         arguments, state = checkpoint.read_checkpoint(path, given, allow_pickle)
         agent = cls(**arguments, **options)
         agent._load(path, state)
-        agent._folder = _checkpoint_folder(folder, resume=folder is not None)
+        # Only the folder that this file came from may already hold a run.
+        same = folder is not None and Path(folder).resolve() == Path(path).resolve().parent
+        agent._folder = _checkpoint_folder(folder, resume=same)
         return agent
 
     def _load(self, path: PathLike, state: Mapping[str, Any]) -> None:

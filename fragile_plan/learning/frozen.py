@@ -42,7 +42,9 @@ class FrozenPerceptron:
             for i in range(sum(name.startswith("weights.") for name in params))
         ]
 
-    def __call__(self, observations: np.ndarray, legal: np.ndarray) -> tuple[np.ndarray, ...]:
+    def __call__(
+        self, observations: np.ndarray, legal: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         n = len(observations)
         hidden = _standardised(np.ascontiguousarray(observations).reshape(n, -1), *self._input)
         for weights, biases in self._layers[:-1]:

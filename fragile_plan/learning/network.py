@@ -140,7 +140,9 @@ class FrozenModule:
         self._module.load_state_dict({name: torch.tensor(a) for name, a in params.items()})
         self._device = next(self._module.parameters()).device
 
-    def __call__(self, observations: np.ndarray, legal: np.ndarray) -> tuple[np.ndarray, ...]:
+    def __call__(
+        self, observations: np.ndarray, legal: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         with torch.inference_mode():
             outputs = self._module(
                 torch.tensor(observations, dtype=torch.float32, device=self._device),

@@ -53,7 +53,7 @@ class Planner:
         swarm, guide, n_roots = self._swarm, self._guide, roots.n
         stream, seeds = int(rng.integers(2**62)), rng.integers(2**31, size=n_roots)
         # A swarm that knew the episode's own random future would teach moves that need luck.
-        roots = self._env.reseed(roots, seeds).copy()
+        roots = self._env.reseed(roots, np.asarray(seeds)).copy()
         roots[guide.field] = policy
         swarm.start_from(roots, stream=stream)
         spent = swarm.n_samples

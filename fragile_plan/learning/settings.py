@@ -110,7 +110,7 @@ class TrainingSettings:
         """Check the options given, and fill in the rest. None asks for the default."""
         fields = dataclasses.fields(cls)
         check_option_names("ExpertIteration", options, [field.name for field in fields])
-        values = {}
+        values: dict[str, Any] = {}
         for field in fields:
             default, given = field.metadata["defaults"][two_players], options.get(field.name)
             if given is None:

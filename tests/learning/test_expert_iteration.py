@@ -253,6 +253,9 @@ class TestCheckpoints:
         assert_same(learnt(ExpertIteration(bandit(), **SMALL | options)), learnt(agent))
         with pytest.raises(ValueError, match="already holds a run"):
             ExpertIteration(bandit(), checkpoint_dir=tmp_path)
+        best.save(copy := tmp_path / "elsewhere" / "run.fmc")
+        with pytest.raises(ValueError, match="already holds a run"):
+            ExpertIteration.load(copy, bandit(), checkpoint_dir=tmp_path)
 
     def test_a_checkpoint_without_its_curriculum_is_an_error(self, tmp_path):
         trained("matrix", 1, SMALL_GAME).save(path := tmp_path / "run.fmc")

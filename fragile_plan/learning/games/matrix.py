@@ -27,7 +27,9 @@ class MatrixGame(Game):
 
     def start(self, n_games: int = 1) -> np.ndarray:
         # The third column is the seat to move.
-        return np.tile(np.int8([_NOT_YET, _NOT_YET, 0]), (check_int("n_games", n_games), 1))
+        return np.tile(
+            np.array([_NOT_YET, _NOT_YET, 0], np.int8), (check_int("n_games", n_games), 1)
+        )
 
     def seats(self, states: np.ndarray) -> np.ndarray:
         return states[:, 2].astype(np.int64)
