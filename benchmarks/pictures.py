@@ -22,10 +22,12 @@ from fragile_plan.video import write_video
 GAME, SEED = "ALE/MsPacman-v5", 0
 HERO = Path(__file__).parents[1] / "docs" / "images" / "hero.gif"
 # Nothing moves during the opening tune.
-OPENING, DECISIONS = 18, 44
+OPENING, DECISIONS = 18, 40
+MOVES_SHOWN = 28  # Of all lines but the best. Further on, they fill the whole maze.
 STRIDE = 3  # Frames of the game to a frame of the picture.
 ROWS, ZOOM = 198, (3, 2)  # An Atari pixel is wider than it is high.
 PLACE_IN_RAM, PLACE_OFFSET = [10, 16], (-8.5, 6)
+FLOOR = (0, 28, 136)
 
 Line = tuple[int, ...]
 
@@ -48,27 +50,28 @@ class Tracer:
         return self._known[line]
 
 
-def imagined_paths(planner: fp.StepSwarm, tracer: Tracer) -> Image.Image:
+def imagined_paths(planner: fp.StepSwarm, tracer: Tracer) -> np.ndarray:
     """Return the planner's look-ahead as a transparent layer over the maze."""
     tree, walkers = planner.tree, planner.walkers
     played = tuple(planner.result().actions.tolist())
     best = tree.nodes_to(walkers.states.id_walkers[walkers.get_best_index()])
     layer = Image.new("RGBA", (160 * ZOOM[0], ROWS * ZOOM[1]))
     pen = ImageDraw.Draw(layer)
-    for nodes, color, width in ((range(1, len(tree)), "#8FD3FF", 2), (best, "#FF7A1A", 4)):
+    near = [node for node in range(1, len(tree)) if len(tree.nodes_to(node)) <= MOVES_SHOWN]
+    for nodes, color, width in ((near, "#8FD3FF", 2), (best, "#FF7A1A", 4)):
         for node in nodes:
             _, places = tracer.last_move(played + tuple(tree.path(node)[0].tolist()))
             for start, end in itertools.pairwise(places):
                 if np.abs(end - start).max() < 40:  # Not through a tunnel, or back to the start.
                     pen.line([*start, *end], fill=color, width=width)
-    return layer
+    return np.array(layer)
 
 
-def tree_panel(planner: fp.StepSwarm) -> np.ndarray:
+def tree_panel(planner: fp.StepSwarm, horizon: int) -> np.ndarray:
     figure = Figure((4.0, ROWS * ZOOM[1] / 100), dpi=100)
     ax = figure.add_axes((0.1, 0.13, 0.85, 0.72))
     viz.plot_tree(planner, ax, max_branches=40)
-    ax.set(xlabel="frames ahead", ylabel="", xlim=(0, 540))
+    ax.set(xlabel="frames ahead", ylabel="", xlim=(0, horizon))
     ax.spines[["left", "top", "right"]].set_visible(False)
     for line in ax.lines:  # Smooth lines would double the size of the file.
         line.set_antialiased(False)
@@ -80,20 +83,28 @@ def tree_panel(planner: fp.StepSwarm) -> np.ndarray:
 
 def frames(n_decisions: int, opening: int, **options: Any) -> Iterator[np.ndarray]:
     planner = fp.StepSwarm(GAME, seed=SEED, **options)
-    tracer, views = Tracer(fp.make_env(GAME)), []
+    tracer, views, horizon = Tracer(fp.make_env(GAME)), [], 0
     for decision in range(opening + n_decisions):
         if decision >= opening:
-            views.append((imagined_paths(planner, tracer), tree_panel(planner)))
+            horizon = horizon or planner.walkers.states.steps.max() + 30
+            views.append((imagined_paths(planner, tracer), tree_panel(planner, horizon)))
         planner.run_step()
     result, dt = planner.result(), planner.env.default_dt
     print(result)
     screens = planner.env.frames(SEED, result.actions, result.dts)
-    for index, screen in enumerate(itertools.islice(screens, opening * dt + 1, None)):
+    pairs = itertools.pairwise(itertools.islice(screens, opening * dt, None))
+    for index, (before, screen) in enumerate(pairs):
         if index % STRIDE == 0:
             paths, panel = views[index // dt]
-            game = Image.fromarray(screen[:ROWS]).resize(paths.size, Image.Resampling.NEAREST)
-            game.paste(paths, mask=paths)
-            yield np.hstack([np.array(game), panel])
+            # The console draws the ghosts in turns, so it takes two frames to show them all.
+            game = np.where(is_floor(screen), before, screen)[:ROWS]
+            game = game.repeat(ZOOM[0], axis=1).repeat(ZOOM[1], axis=0)
+            game = np.where(is_floor(game) & (paths[..., 3:] > 0), paths[..., :3], game)
+            yield np.hstack([game, panel])
+
+
+def is_floor(screen: np.ndarray) -> np.ndarray:
+    return (screen == FLOOR).all(axis=-1, keepdims=True)
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -18,7 +18,7 @@ from fragile_plan.envs.adapters.keepers import Keeper, Snapshots, with_classes
 from fragile_plan.envs.adapters.layers import Settings, layers_of, tables_of, time_limit_of
 from fragile_plan.envs.adapters.live import LiveReader
 from fragile_plan.envs.adapters.probe import HOW_TO_FIX, Probe, is_as, mask_in
-from fragile_plan.envs.adapters.rendering import can_be_drawn, picture_of
+from fragile_plan.envs.adapters.rendering import can_be_drawn, holds_opengl, picture_of
 from fragile_plan.envs.adapters.replaying import Replayer
 from fragile_plan.errors import FileFormatError, InexactEnvironmentError, InvalidValueError
 from fragile_plan.states import StatesEnv, StatesModel, object_array
@@ -253,7 +253,16 @@ class GymnasiumAdapter(Adapter):
             picture = picture_of(easel.env, self.name, restored=True)
             if isinstance(easel, Replayer):  # The next state to draw is likely to follow this one.
                 easel.save()
-            return picture
+        if holds_opengl(easel.env):  # Left open, it would be spoilt by the closing of any other.
+            self._close_easel()
+        return picture
+
+    def _close_easel(self) -> None:
+        easel = vars(self).pop("_easel", None)
+        if isinstance(easel, Snapshots):
+            self._blueprint.release(easel.env)
+        elif easel is not None:
+            easel.close()
 
     def _difference(self, env: Any) -> str | None:
         difference = super()._difference(env)
@@ -305,10 +314,7 @@ class GymnasiumAdapter(Adapter):
     def close(self) -> None:
         if "_keeper" in vars(self):
             self._keeper.close()
-        if "_easel" in vars(self):
-            self._easel.close()
-            if isinstance(self._easel, Snapshots):
-                self._blueprint.release(self._easel.env)
+        self._close_easel()
         for name in self._local:
             vars(self).pop(name, None)
 

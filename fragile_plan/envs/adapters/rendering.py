@@ -21,6 +21,11 @@ def can_be_drawn(env: Any) -> bool:
     return hasattr(simulator, "get_image") or "rgb_array" in modes
 
 
+def holds_opengl(env: Any) -> bool:
+    """Return whether drawing ``env`` opens an OpenGL context."""
+    return comes_from(all_layers(env)[-1], "gymnasium.envs.mujoco")
+
+
 def picture_of(env: Any, name: str, restored: bool = False) -> np.ndarray:
     """Return what the simulator of ``env`` looks like now: (height, width, 3) uint8.
 
