@@ -3,8 +3,8 @@
     python -m benchmarks.ablation --processes 2
     python -m benchmarks.ablation --variants default classic --tasks Pendulum-v1 --games
 
-Control tasks have the budgets and seeds of `benchmarks.control`. Atari episodes are short. An
-empty --tasks or --games leaves that kind out.
+Budgets are small, since with ample samples most variants solve these tasks alike. An empty
+--tasks or --games leaves that kind out.
 """
 
 import argparse
@@ -12,10 +12,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from benchmarks import atari, episodes, harness
-from benchmarks.episodes import SWARM, TASKS, task_terms
+from benchmarks.episodes import SWARM
 from benchmarks.harness import Job, Store
 
-# Name: the options of StepSwarm that differ from its defaults.
+# Name: the options of StepSwarm that differ from its defaults. The last two act only under
+# chance, and run only when named.
 VARIANTS: dict[str, dict[str, Any]] = {
     "default": {},
     "classic": {"preset": "classic"},
@@ -36,35 +37,46 @@ VARIANTS: dict[str, dict[str, Any]] = {
             "keep_swarm",
             "revise",
             "prefer_sooner",
+            "average_chance",
             "pool_moves",
         )
     },
 }
+# Task: samples a step, steps, seeds. Any other task gets HalfCheetah's terms.
+_TERMS = {
+    "Pendulum-v1": (320, 200, 10),
+    "MountainCar-v0": (320, 200, 10),
+    "Acrobot-v1": (320, 200, 10),
+    "MountainCarContinuous-v0": (320, 999, 5),
+    "CartPole-v1": (4, 500, 10),
+    "HalfCheetah-v5": (160, 100, 3),
+}
+_CHANCE_TERMS = {"FrozenLake-v1": (500, 100, 50)}
+_GAME_BUDGET, _GAME_SEEDS = 16, 3
 
 
 def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = harness.make_parser(__doc__)
-    parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=list(VARIANTS))
-    parser.add_argument("--tasks", nargs="*", default=list(TASKS), help="Gymnasium ids")
-    parser.add_argument("--games", nargs="*", default=["Boxing", "MsPacman", "Seaquest"])
+    parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=list(VARIANTS)[:-2])
+    parser.add_argument("--tasks", nargs="*", default=list(_TERMS), help="Gymnasium ids")
+    parser.add_argument("--games", nargs="*", default=["MsPacman"])
     parser.add_argument("--seeds", type=harness.parse_seeds, help="such as 0-9")
     parser.add_argument("--budget", type=int, help="samples a step, for every task and game")
     parser.add_argument("--max-steps", type=int, help="steps of each control episode")
-    parser.add_argument("--frames", type=int, default=3000, help="frames of each Atari episode")
+    parser.add_argument("--frames", type=int, default=1500, help="frames of each Atari episode")
     if parser.parse_args(argv).quick:
         parser.set_defaults(tasks=["Pendulum-v1"], games=[], seeds=[1000, 1001])
-        parser.set_defaults(budget=64, max_steps=20, frames=150)
+        parser.set_defaults(budget=64, max_steps=20, frames=150, variants=list(VARIANTS))
     return parser.parse_args(argv)
 
 
 def _jobs(env_id: str, options: dict[str, Any], arguments: argparse.Namespace) -> list[Job]:
     if env_id.startswith("ALE/"):
-        budget, max_steps, n_seeds = atari.BUDGET, arguments.frames, 3
+        budget, max_steps, n_seeds = _GAME_BUDGET, arguments.frames, _GAME_SEEDS
         options = {"dt": atari.DT} | options
     else:
-        terms = task_terms(env_id)
-        budget, n_seeds = terms.budget, terms.n_seeds
-        max_steps = arguments.max_steps or terms.max_steps
+        budget, max_steps, n_seeds = (_TERMS | _CHANCE_TERMS).get(env_id, _TERMS["HalfCheetah-v5"])
+        max_steps = arguments.max_steps or max_steps
     return [
         episodes.make_job(env_id, SWARM, arguments.budget or budget, max_steps, seed, options)
         for seed in arguments.seeds or range(n_seeds)
