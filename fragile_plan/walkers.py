@@ -206,7 +206,8 @@ class Walkers:
             key: Fixes the random draws. By default it follows from the seed and the epoch.
             outlook: (n,) reward expected from here on, added to the returns for this selection.
         """
-        self._cloner.apply(self._select(key, outlook))
+        ancestors = self._select(key, outlook)
+        self._cloner.apply(ancestors)
 
     def _select(self, key: int | None, outlook: np.ndarray | None) -> np.ndarray:
         """Score the walkers and return each one's ancestor, (n,): itself, unless it clones."""
