@@ -57,7 +57,7 @@ class Bounds:
     def contains(self, points: np.ndarray) -> np.ndarray:
         """Return whether each of ``points``, (n, *shape), lies in the box: (n,)."""
         inside = (points >= self.low) & (points <= self.high)
-        return inside.all(axis=tuple(range(-self.low.ndim, 0)))
+        return np.asarray(inside.all(axis=tuple(range(-self.low.ndim, 0))))
 
     def clip(self, points: np.ndarray) -> np.ndarray:
         """Return the nearest points of the box."""

@@ -160,7 +160,7 @@ class ChanceLookahead:
         size, lead = shape_for(0.7 * moves / n_swarms, settings.n_walkers, lead)
         budget.limit = budget.spent + 0.7 * budget.left
         scout.guide = self._last_path and self._last_path[0]
-        paths = []
+        paths: list[tuple[np.ndarray, np.ndarray]] = []
         while not paths or (len(paths) < _MOST_PROPOSALS and budget.moves_left >= size * lead):
             future = imagine(scout.env, root, draw_seeds(rng, 1))
             scout.start_from(future, size, int(rng.integers(2**62)))
@@ -188,9 +188,10 @@ class ChanceLookahead:
     def _deciders(self, root: StatesEnv, plans: Plans, values: np.ndarray) -> StepWalkers:
         """Return one walker for each plan, whose return is the plan's mean."""
         n_plans, minimize = len(values), self._settings.minimize
-        firsts = {"init_actions": plans.actions[:, 0], "init_dts": plans.dts[:, 0]}
-        states = StatesWalkers(n_plans, cum_rewards=-values if minimize else values, **firsts)
-        moves = StatesModel(n_plans, actions=plans.actions[:, 0], dt=plans.dts[:, 0])
+        actions, dts = plans.actions[:, 0], plans.dts[:, 0]
+        returns = -values if minimize else values
+        states = StatesWalkers(n_plans, cum_rewards=returns, init_actions=actions, init_dts=dts)
+        moves = StatesModel(n_plans, actions=actions, dt=dts)
         walkers = StepWalkers(1, {}, {}, minimize=minimize, seed=0)
         walkers.set_population(Population(states, root.take(np.zeros(n_plans)), moves))
         return walkers

@@ -96,7 +96,8 @@ def pack_env_states(env: Environment, env_states: StatesEnv) -> dict[str, Any]:
 
 def unpack_env_states(env: Environment, packed: dict[str, Any]) -> StatesEnv:
     """Undo ``pack_env_states``."""
-    return StatesEnv(**packed | {"states": env.unpack_states(packed["states"])}).copy()
+    fields: dict[str, Any] = packed | {"states": env.unpack_states(packed["states"])}
+    return StatesEnv(**fields).copy()
 
 
 def pack_population(env: Environment, population: Population) -> list[dict[str, Any]]:

@@ -114,7 +114,7 @@ class Run(ABC):
         check_option_names("resume", stops, Stops.__annotations__)
         if stops:
             reached = {self._stopped_by: None} if self._stopped_by in Stops.__annotations__ else {}
-            self._change_stops(reached | stops)  # type: ignore[operator]
+            self._change_stops(reached | stops)
         callbacks = [*(self.settings.callbacks or ()), *[ProgressBar()] * self.settings.show_pbar]
         result = self._stopped_by = None
         with ExitStack() as stack:

@@ -64,7 +64,7 @@ class States(judo.States):
         if batch_size is None:
             batch_size = max(map(len, arrays.values()), default=1)
         batch_size = check_int("batch_size", batch_size, minimum=0)
-        vars(self).update(_names=(), _batch_size=batch_size, _revision=0)
+        self.__dict__.update(_names=(), _batch_size=batch_size, _revision=0)
         described = self.params_to_arrays(state_dict or {}, batch_size)
         given = described | arrays
         # The standard fields come first, in one order, whichever of them were given.
@@ -72,13 +72,13 @@ class States(judo.States):
             name: given[name] if name in given else np.full(batch_size, value)
             for name, value in self._neutral.items()
         }
-        self.update(**(standard | given))
+        self.update(standard | given)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        self.update(**{name: value})
+        self.update({name: value})
 
     def __setitem__(self, key: str, value: Any) -> None:
-        self.update(**{key: value})
+        self.update({key: value})
 
     def __getitem__(self, item: Any) -> Any:
         """Return a field by name, or some walkers by index, slice or mask."""
@@ -120,7 +120,7 @@ class States(judo.States):
                     f"size, {self._batch_size}, or 1 to be shared by all walkers."
                 )
         added = tuple(name for name in arrays if name not in self._names)
-        vars(self).update(arrays, _names=self._names + added, _revision=self._revision + 1)
+        self.__dict__.update(arrays, _names=self._names + added, _revision=self._revision + 1)
 
     def per_walker(self, name: str) -> np.ndarray:
         """Return a field with one row for each walker, repeating it if it is shared."""
@@ -147,7 +147,7 @@ class States(judo.States):
                 target = self.per_walker(name).astype(wide, copy=False)
             target[rows] = values
             if target is not held:
-                self.update(**{name: target})
+                self.update({name: target})
 
     def copy(self) -> Self:
         """Return a copy of the same class. Opaque simulator states are shared by reference."""
@@ -191,7 +191,7 @@ class States(judo.States):
     def _of(cls, batch_size: int, arrays: dict[str, np.ndarray]) -> Self:
         """Wrap arrays that are known to be valid, skipping the checks."""
         states = cls.__new__(cls)
-        vars(states).update(arrays, _names=tuple(arrays), _batch_size=batch_size, _revision=0)
+        states.__dict__.update(arrays, _names=tuple(arrays), _batch_size=batch_size, _revision=0)
         return states
 
 
