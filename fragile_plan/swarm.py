@@ -14,8 +14,8 @@ from fragile_plan.errors import InvalidValueError
 from fragile_plan.kernels.history import allot_steps, find_twins, survey
 from fragile_plan.kernels.random import make_key
 from fragile_plan.memory import check_fits
-from fragile_plan.models.base import KeyedModel, whole_dts
-from fragile_plan.models.choose import make_model
+from fragile_plan.models.base import KeyedModel, Model, whole_dts
+from fragile_plan.models.choose import is_puzzle, make_model
 from fragile_plan.models.dt import ConstantDt, DtSampler
 from fragile_plan.outlook import Outlook
 from fragile_plan.run import Run
@@ -58,7 +58,8 @@ class Swarm(Run):
             to the nearest better walker, not to a random one.
         learn_value: Where every step is rewarded, fit a value to the swarm's own moves.
         scale_observs: Scale each axis of the observations by its spread.
-        hold_actions: The default model's actions are correlated in time.
+        hold_actions: The default model's actions are correlated in time; in a grid world, they
+            differ among clones instead.
         share_moves: Walkers that make the same discrete move from one node share one step.
         recycle_finished: Keep the best finished walker, and put the others back to work.
         backtrack: Go back to living ancestors when all walkers die.
@@ -95,7 +96,8 @@ class Swarm(Run):
         settings = self.settings
         self.model = make_model(model, self.env, settings.hold_actions)
         # A model of the user's own sets its own dt, unless the option overrides it.
-        built_in = type(self.model).propose is KeyedModel.propose
+        keyed = isinstance(self.model, KeyedModel)
+        built_in = keyed and type(self.model).propose is not Model.propose
         self._use_dt(settings.dt or (ConstantDt(self.env.default_dt) if built_in else None))
         self.n_walkers = settings.n_walkers or self._default_size(self.dt.max_dt if self.dt else 1)
         self.walkers = self._walkers_type(
@@ -308,7 +310,8 @@ class Swarm(Run):
     def _use_dt(self, sampler: DtSampler | None) -> None:
         self.dt = sampler
         self._constant_dt = sampler.dt if type(sampler) is ConstantDt else 0
-        steps = 1 if self.settings.preset == "classic" else _STEPS_BETWEEN_CLONING
+        always = self.settings.preset == "classic" or is_puzzle(self.env)
+        steps = 1 if always else _STEPS_BETWEEN_CLONING
         epochs = math.ceil(steps / (sampler.max_dt if sampler else 1))
         self.clone_interval = self.settings.clone_interval or epochs
 

@@ -8,7 +8,15 @@ from gymnasium import spaces
 from fragile_plan.errors import InvalidValueError
 from fragile_plan.models.base import Model
 from fragile_plan.models.continuous import ContinuousUniform, CorrelatedContinuous, NormalContinuous
-from fragile_plan.models.discrete import DISCRETE_SPACES, DiscreteUniform, HeldDiscrete
+from fragile_plan.models.discrete import (
+    DISCRETE_SPACES,
+    DiscreteUniform,
+    HeldDiscrete,
+    SpreadDiscrete,
+)
+
+# More whole numbers than this are taken to be a picture.
+_LARGEST_BOARD = 1024
 
 
 def make_model(model: Any, env: Any, hold_actions: bool) -> Model:
@@ -23,10 +31,30 @@ def make_model(model: Any, env: Any, hold_actions: bool) -> Model:
     return built
 
 
+def is_puzzle(env: Any) -> bool:
+    """Whether single discrete moves change a few symbols, as in a grid world.
+
+    Nothing there has momentum, so holding an action, or waiting to select, only wastes moves.
+    """
+    stepwise = isinstance(env.action_space, spaces.Discrete) and env.default_dt == 1
+    return stepwise and _is_symbolic(getattr(env, "observation_space", None))
+
+
+def _is_symbolic(space: Any) -> bool:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        parts = space.values() if isinstance(space, spaces.Dict) else space
+        return all(map(_is_symbolic, parts))
+    if isinstance(space, spaces.Box):
+        return space.dtype.kind != "f" and space.low.size <= _LARGEST_BOARD
+    return space is not None
+
+
 def _default_model(env: Any, hold_actions: bool) -> Model:
     space = env.action_space
     if isinstance(space, spaces.Box) and space.dtype.kind in "iu":
         space = _as_choices(space, env.name)
+    if hold_actions and is_puzzle(env):
+        return SpreadDiscrete(space)
     if isinstance(space, DISCRETE_SPACES):
         return HeldDiscrete(space) if hold_actions else DiscreteUniform(space)
     if isinstance(space, spaces.Box):

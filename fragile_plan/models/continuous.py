@@ -30,7 +30,9 @@ class _BoxModel(KeyedModel):
         self._dtype = np.float32 if single else np.float64
 
     def get_params_dict(self) -> StateDict:
-        return {"actions": {"dtype": self._dtype, "size": self.bounds.shape}}
+        # Bounds have at least one axis, but a Box may be a single number.
+        shape = self.space.shape if isinstance(self.space, spaces.Box) else self.bounds.shape
+        return {"actions": {"dtype": self._dtype, "size": shape}}
 
 
 class ContinuousUniform(_BoxModel):

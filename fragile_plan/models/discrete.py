@@ -9,7 +9,7 @@ from fragile_plan.checks import check_int
 from fragile_plan.errors import InvalidValueError
 from fragile_plan.kernels.proposals import draw_discrete, draw_legal, hold_or_draw
 from fragile_plan.models.base import KeyedModel
-from fragile_plan.states import StateDict, StatesEnv, StatesModel
+from fragile_plan.states import StateDict, StatesEnv, StatesModel, StatesWalkers
 
 DISCRETE_SPACES = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
@@ -47,6 +47,9 @@ class DiscreteUniform(KeyedModel):
 
     def _draw(self, key: int, env_states: StatesEnv | None, moves: StatesModel) -> None:
         self._draw_any(key, moves)
+        self._make_legal(key, env_states, moves)
+
+    def _make_legal(self, key: int, env_states: StatesEnv | None, moves: StatesModel) -> None:
         if env_states is not None and not self._shape and "action_masks" in env_states:
             draw_legal(key, self._start, env_states.per_walker("action_masks"), moves.actions)
 
@@ -69,6 +72,25 @@ class HeldDiscrete(DiscreteUniform):
     def _draw_any(self, key: int, moves: StatesModel) -> None:
         actions = moves.actions.reshape(moves.n, -1)
         hold_or_draw(key, self._starts, self._counts, moves.dt, moves["hold_chances"], actions)
+
+
+class SpreadDiscrete(DiscreteUniform):
+    """Walkers at the same node take different actions, so that no move of a puzzle goes untried."""
+
+    def propose(
+        self,
+        key: int,
+        env_states: StatesEnv,
+        model_states: StatesModel,
+        walkers_states: StatesWalkers,
+    ) -> None:
+        self._draw_any(key, model_states)
+        order = np.argsort(walkers_states.id_walkers, kind="stable")
+        nodes, actions = walkers_states.id_walkers[order], model_states.actions
+        eldest = np.searchsorted(nodes, nodes)
+        turns = actions[order[eldest]] - self._start + np.arange(len(order)) - eldest
+        actions[order] = self._start + turns % self._count
+        self._make_legal(key, env_states, model_states)
 
 
 class BinarySwap(KeyedModel):
