@@ -67,7 +67,7 @@ def test_actors_play_while_the_learner_trains_and_a_lost_one_is_replaced(tmp_pat
 
 def test_a_league_is_played_on_ray():
     options = {"n_envs": 16, "batch_size": 16, "stable_interval": 2, "hidden": (4,), "seed": 0}
-    with ExpertIteration("matrix", workers="ray", n_actors=1, **options) as agent:
+    with ExpertIteration("matrix", workers="ray", n_actors=1, show_pbar=False, **options) as agent:
         agent.run(max_episodes=100)
     assert len(np.unique(agent.league.stable.upper_bounds())) > 1
     assert any(agent.league.opponent(env) for env in range(16))
