@@ -102,7 +102,8 @@ def _write_gif(target: str, frames: Iterator[np.ndarray], fps: float) -> None:
 
 def _thinned(frames: Iterator[np.ndarray], share: float) -> Iterator[np.ndarray]:
     """Keep an even ``share`` of the frames, and always the last, which shows the outcome."""
-    n_kept, held = 0, []
+    n_kept = 0
+    held: list[np.ndarray] = []
     for index, frame in enumerate(frames):
         if index * share >= n_kept:
             yield from held

@@ -157,7 +157,8 @@ def _grid(n_panels: int) -> tuple[Figure, list[Bbox]]:
     n_rows = math.ceil(n_panels / _COLUMNS)
     n_columns = math.ceil(n_panels / n_rows)
     width, height = max(_CELL[0], 6.0 / n_columns), _CELL[1]
-    figure = Figure((width * n_columns, height * n_rows + 0.35), dpi=_DPI, layout="none")
+    figure = Figure((width * n_columns, height * n_rows + 0.35), dpi=_DPI)
+    figure.set_layout_engine("none")
     FigureCanvasAgg(figure)
     places = [divmod(index, n_columns) for index in range(n_panels)]
     return figure, [
