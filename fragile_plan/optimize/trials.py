@@ -76,7 +76,7 @@ class Trials:
         rows = awaited
         if not np.array_equal(self.points[awaited], told.points):
             places: dict[bytes, list[int]] = {}
-            for row in awaited:
+            for row in awaited.tolist():
                 places.setdefault(self.points[row].tobytes(), []).append(row)
             rows = np.array([(places.get(x.tobytes()) or [-1]).pop() for x in told.points], int)
             if len(rows) == len(awaited):

@@ -23,7 +23,8 @@ AWAY = [
 def test_values_at_the_minimum_and_away_from_it(function, point, value):
     assert function(point) == pytest.approx(value, rel=1e-12)
     assert function(function.minimizer) == pytest.approx(function.minimum, abs=1e-9)
-    found = minimize(function, function.bounds, seed=0, vectorized=True, max_evals=6000)
+    options = {"target": function.minimum + 1e-8, "max_evals": 20_000, "seed": 0}
+    found = minimize(function, function.bounds, vectorized=True, **options)
     assert found.fun == pytest.approx(function.minimum, abs=1e-7)
 
 

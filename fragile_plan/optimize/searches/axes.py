@@ -93,8 +93,8 @@ class Axes(Search):
         picks = self.rises[:, : self.count].argmin(axis=1)
         lines = np.arange(scene.d)
         ranks = self.rises[lines, picks].argsort(kind="stable").argsort()
-        gainers = max(1, np.count_nonzero(self.rises[lines, picks]))
-        counts = gainers >> np.arange(max(1, int(gainers).bit_length() - 1))
+        gainers = max(1, int(np.count_nonzero(self.rises[lines, picks])))
+        counts = gainers >> np.arange(max(1, gainers.bit_length() - 1))
         moved = np.where(ranks < counts[:, None], self.places[lines, picks], self.base)
         return np.concatenate([self.test[None], moved])
 

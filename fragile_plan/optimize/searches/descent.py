@@ -24,6 +24,8 @@ _DIFFERENCE = {1: 1e-8, 2: 3e-9}
 # A descent is taken to have this many more steps of its recent gain in it.
 _STEPS_HOPED_FOR = 12
 _SIDE_BY_SIDE = 8
+# Up to this many axes, a random sample says enough about where the deep basins are.
+_FEW_AXES = 3
 # A random descent is finished if it may end among this many best minima.
 _GOOD_MINIMA = 4
 
@@ -66,7 +68,7 @@ class Descents(Search):
             self.vectors, self.pairs = np.zeros((count, 3, d)), np.zeros((count, memory, 2, d))
             self.numbers, self.bars = np.zeros((count, N_NUMBERS)), np.zeros(count)
             self.idle = np.ones(count, dtype=bool)
-        for k in self.idle.nonzero()[0]:
+        for k in self.idle.nonzero()[0].tolist():
             self._start(scene, k, rng)
         if scene.has_gradient:
             return len(self.idle)
@@ -168,11 +170,38 @@ class Polish(Descents):
 
 
 class Multistart(Descents):
-    """Descends from random points."""
+    """Descends from random points; with few axes, from the best of a random sample."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.sample: np.ndarray | None = None
+        self.chosen: np.ndarray | None = None
+
+    def plan(self, scene: Scene, rng: np.random.Generator) -> int:
+        if scene.d <= _FEW_AXES and not scene.has_gradient and self.chosen is None:
+            self.sample = scene.clip(scene.start_low + scene.width * rng.random((32, scene.d)))
+            return len(self.sample)
+        return super().plan(scene, rng)
+
+    def points(self, scene: Scene, first: int, last: int) -> np.ndarray:
+        if self.sample is not None:
+            return self.sample[first:last]
+        return super().points(scene, first, last)
+
+    def learn(self, scene: Scene, values: np.ndarray, gradients: np.ndarray | None) -> bool:
+        if self.sample is not None:
+            self.chosen, self.sample = self.sample[values.argmin()], None
+            return False
+        if ended := super().learn(scene, values, gradients):
+            self.chosen = None
+        return ended
 
     def _start(self, scene: Scene, k: int, rng: np.random.Generator) -> None:
         bar = scene.depths[_GOOD_MINIMA - 1] if len(scene.depths) >= _GOOD_MINIMA else math.inf
-        self._launch(k, scene.uniform(rng), 0.1, bar)
+        if self.chosen is None:
+            self._launch(k, scene.uniform(rng), 0.1, bar)
+        else:
+            self._launch(k, self.chosen, 0.02, bar)
 
     def _settled(self, scene: Scene, k: int, value: float, hope: float) -> bool:
         return value - hope > self.bars[k] or hope < 0.01 * (value - scene.best_value)

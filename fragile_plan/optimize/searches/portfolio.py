@@ -71,6 +71,8 @@ class Portfolio(Search):
             share = shares[name][pays[name]]
             if name in _SUITED_TO_FEW_AXES:
                 share = max(share, shares[name][0] * (10 / scene.d) ** 1.3)
+            if name == "multistart" and scene.d <= 2:
+                share = shares[name][1]  # In the plane it is always worth its larger share.
             return (self.spent[name] + entry) / share
 
         return min(ready, key=lead)
