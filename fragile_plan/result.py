@@ -140,7 +140,9 @@ class Result:
         )
 
     def __repr__(self) -> str:
-        return f"Result({plain_summary(self.summary())})"
+        figures = self.summary()
+        shown = ("env_name", "reward", "n_steps", "n_samples", "stop_reason")
+        return f"Result({plain_summary({name: figures[name] for name in shown})})"
 
     def _repr_html_(self) -> str:
         return html_summary("Result", self.summary())
