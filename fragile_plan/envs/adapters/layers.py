@@ -135,8 +135,9 @@ def fixed_names(layer: Any) -> set[str]:
     names |= tables_of(layer)
     if comes_from(layer, "gymnasium.envs.mujoco"):
         names |= {"model", "observation_structure"}
-    if type(layer).__module__.startswith("gymnasium.envs.mujoco"):
-        # A subclass might move its starting pose, but no stock task does.
+    module = type(layer).__module__
+    if module.startswith("gymnasium.envs.mujoco") and "pusher" not in module:
+        # Pusher moves its starting pose in a reset, and a subclass might. No other stock task does.
         names |= {"init_qpos", "init_qvel"}
     if comes_from(layer, "ale_py"):
         names.add("_action_set")
