@@ -75,6 +75,13 @@ class FunctionMapper(Swarm):
     """
 
     _file_kind: ClassVar[str] = "FunctionMapper checkpoint"
+    n_nonfinite: int
+    _scene: Scene
+    _rng: np.random.Generator
+    _trials: Trials | None
+    _leaders: np.ndarray
+    _placed: bool
+    _drought: int
 
     def __init__(
         self,
@@ -261,7 +268,7 @@ class FunctionMapper(Swarm):
         self._begin(self._new_population(walkers, np.zeros(walkers.n, dtype=np.int64)))
         scene.walkers, scene.batch = self.walkers.env_states, self.settings.n_walkers or 1
         self._scene, self._best_point, self._placed = scene, points[0].copy(), False
-        self._trials: Trials | None = None
+        self._trials = None
         self._leaders = np.empty(0, dtype=np.intp)
         if isinstance(self.model, AdaptiveModel):
             self.model.scene = scene

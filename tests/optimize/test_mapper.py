@@ -3,7 +3,7 @@ import pickle
 import numpy as np
 import pytest
 
-from fragile_plan import Function, NormalContinuous, Swarm
+from fragile_plan import Function, NormalContinuous, StatesModel, Swarm
 from fragile_plan import optimize as fo
 from fragile_plan.optimize import FunctionMapper, MinimizerWrapper
 from fragile_plan.optimize.functions import LennardJones, Rastrigin, Rosenbrock, Sphere
@@ -233,7 +233,7 @@ def test_misuse_is_named(build, message):
 def test_one_wrapped_step_on_a_sphere_reaches_zero():
     env = MinimizerWrapper(Sphere(3))
     start = env.reset(4, seed=0)
-    after = env.step(small_steps(env).predict(env_states=start), start)
+    after = env.step(StatesModel(actions=-0.1 * start.observs), start)
     assert after.rewards.max() < 1e-10
     assert FunctionMapper(env, n_walkers=2, max_epochs=1, seed=0).run().reward < 1e-10
 
