@@ -157,10 +157,18 @@ def plain_summary(figures: dict[str, Any]) -> str:
     return ", ".join(f"{name}={_format(value)}" for name, value in figures.items())
 
 
+def _cell(name: str, value: Any) -> str:
+    if isinstance(value, str):
+        return html.escape(value)
+    # A seed is a name to copy, not an amount.
+    if isinstance(value, int) and name != "seed":
+        return f"{value:,}"
+    return f"{value:.2f}" if name == "seconds" else html.escape(_format(value))
+
+
 def html_summary(title: str, figures: dict[str, Any]) -> str:
     """Return ``figures`` as a table for Jupyter."""
     rows = "".join(
-        f"<tr><th>{name}</th><td>{html.escape(v if isinstance(v, str) else _format(v))}</td></tr>"
-        for name, v in figures.items()
+        f"<tr><th>{name}</th><td>{_cell(name, value)}</td></tr>" for name, value in figures.items()
     )
     return f"<table><caption>{html.escape(title)}</caption>{rows}</table>"

@@ -23,6 +23,9 @@ def test_it_holds_the_plan_its_cost_and_its_settings(result):
     assert json.loads(json.dumps(result.summary() | result.settings))["reward"] == 20
     assert "reward=20" in repr(result)
     assert "<td>CartPole-v1</td>" in result._repr_html_()
+    large = dataclasses.replace(result, n_samples=1234567, seed=12345)._repr_html_()
+    assert "<td>1,234,567</td>" in large
+    assert "<td>12345</td>" in large
 
 
 def test_equality_ignores_the_clock_alone(result):

@@ -142,7 +142,7 @@ def test_it_shows_itself_in_a_terminal_and_a_notebook(planner):
     run = planner(worlds.Rough(), **OPTIONS)
     run.run()
     assert repr(run).startswith(f"{planner.__name__}(env='Rough', epoch=6, ")
-    assert f"<td>{run.n_samples}</td>" in run._repr_html_()
+    assert f"<td>{run.n_samples:,}</td>" in run._repr_html_()
 
 
 def test_a_saved_state_that_does_not_fit_is_a_fault_of_the_file(planner, tmp_path):

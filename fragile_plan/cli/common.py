@@ -1,9 +1,13 @@
 """Options and output that the commands share."""
 
+import importlib
 import json
 import math
+import os
+import sys
 from collections.abc import Callable
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import click
@@ -77,6 +81,31 @@ checkpoint_options = options(
     ),
     pickle_option,
 )
+
+
+def import_module(module: str, typed: str, fix: str) -> ModuleType:
+    """Import a module of the user's. As with ``python -m``, the working folder is searched."""
+    if not all(part.isidentifier() for part in module.split(".")):
+        raise InvalidValueError(f"{typed}: {module!r} is not a module's name. {fix}")
+    if os.getcwd() not in sys.path:
+        sys.path.insert(0, os.getcwd())
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise InvalidValueError(f"{typed}: {error}. {fix}") from error
+
+
+def named_env(env: str) -> Any:
+    """Return ``env`` itself if it is an id, or the object that ``module:name`` names."""
+    module, colon, name = env.partition(":")
+    if not colon:
+        return env
+    fix = "Write an id, or module:name such as worlds:Maze."
+    if not name:
+        raise InvalidValueError(f"env={env!r} names nothing in the module. {fix}")
+    imported = import_module(module.removesuffix(".py"), f"env={env!r}", fix)
+    # A name that the module lacks may be an id that importing it has registered.
+    return getattr(imported, name, name)
 
 
 def given(values: dict[str, Any]) -> dict[str, Any]:

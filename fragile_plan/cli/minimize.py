@@ -1,9 +1,6 @@
 """``fragile-plan minimize``."""
 
-import importlib
 import json
-import os
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -58,13 +55,8 @@ def _built_in(name: str, dims: int | None) -> KnownFunction:
 
 def _imported(text: str) -> Any:
     module, _, name = text.partition(":")
-    # As with python -m, a module in the working folder should be found.
-    if os.getcwd() not in sys.path:
-        sys.path.insert(0, os.getcwd())
-    try:
-        imported = importlib.import_module(module.removesuffix(".py") or ":")
-    except ModuleNotFoundError as error:
-        raise InvalidValueError(f"function={text!r}: {error}. Write module:function.") from error
+    typed = f"function={text!r}"
+    imported = common.import_module(module.removesuffix(".py"), typed, "Write module:function.")
     if not hasattr(imported, name):
         public = [known for known, value in vars(imported).items() if callable(value)]
         raise InvalidValueError(f"{module} has no {name!r}. {checks.suggest(name, public)}")

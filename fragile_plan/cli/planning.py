@@ -1,9 +1,6 @@
 """The commands ``play``, ``search``, ``replay`` and ``check``."""
 
-import importlib
 import math
-import os
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +11,6 @@ from fragile_plan.cli import common
 from fragile_plan.envs.base import Environment
 from fragile_plan.envs.check import check_env
 from fragile_plan.envs.make import make_env
-from fragile_plan.errors import InvalidValueError
 from fragile_plan.result import Result
 from fragile_plan.step_swarm import StepSwarm
 from fragile_plan.swarm import Swarm
@@ -49,28 +45,15 @@ _run_options = common.options(
 )
 
 
-def _named(env: str) -> Any:
-    """Return ``env`` itself if it is an id, or the object that ``module:name`` names."""
-    module, colon, name = env.partition(":")
-    if not colon:
-        return env
-    if not name or not all(part.isidentifier() for part in module.split(".")):
-        raise InvalidValueError(f"env={env!r}: write an id, or module:name such as worlds:Maze.")
-    # As with python -m, a module in the working folder should be found.
-    if os.getcwd() not in sys.path:
-        sys.path.insert(0, os.getcwd())
-    try:
-        imported = importlib.import_module(module)
-    except ModuleNotFoundError as error:
-        raise InvalidValueError(f"env={env!r}: {error}. Write an id, or module:name.") from error
-    # A name that the module lacks may be an id that importing it has registered.
-    return getattr(imported, name, name)
-
-
 def _make(env: str | None, env_options: dict[str, Any]) -> Environment | None:
     if env is None and env_options:
         raise click.UsageError("--env-option applies to an environment that you name. Name one.")
-    return None if env is None else make_env(_named(env), **env_options)
+    return None if env is None else make_env(common.named_env(env), **env_options)
+
+
+def _check_drawable(env: Environment, plan: Result) -> None:
+    """Fail before a long run, not after it, if its first frame cannot be drawn."""
+    next(env.frames(plan.seed, plan.actions, plan.dts))
 
 
 def _run(
@@ -100,11 +83,13 @@ def _run(
     running = common.running_options(workers, quiet, checkpoint, resume)
     built = _make(env, env_options)
     if resume is None:
-        with kind(built, **running | typed) as run:
-            result = run.run()
+        run = kind(built, **running | typed)
     else:
-        with kind.load(resume, env=built, allow_pickle=allow_pickle, **running) as run:
-            result = run.resume(**common.new_stops(run, typed))
+        run = kind.load(resume, env=built, allow_pickle=allow_pickle, **running)
+    with run:
+        if video is not None:
+            _check_drawable(run.env, run.result())
+        result = run.run() if resume is None else run.resume(**common.new_stops(run, typed))
     # The figures come first, so that a failure to save or draw does not lose them.
     common.report(result.summary() | {"seconds": round(result.seconds, 3)}, as_json)
     if out is not None:
@@ -173,7 +158,7 @@ def replay(
 @common.json_option
 def check(env: str, seed: int | None, env_options: dict[str, Any], as_json: bool) -> None:
     """Prove that restoring a state of ENV repeats its outcome."""
-    found = check_env(_named(env), seed=seed or 0, **env_options)
+    found = check_env(common.named_env(env), seed=seed or 0, **env_options)
     if as_json:
         common.report(found.to_dict(), as_json)
     else:

@@ -9,7 +9,6 @@ import click
 from fragile_plan import learning
 from fragile_plan.checks import check_option_names, check_seed
 from fragile_plan.cli import common
-from fragile_plan.cli.planning import _named
 from fragile_plan.envs.make import make_env
 from fragile_plan.errors import InvalidValueError
 from fragile_plan.kernels.random import make_key
@@ -99,7 +98,7 @@ def train(
 
 def _subject(envs: tuple[str, ...], env_options: dict[str, Any], stack: ExitStack) -> Any:
     """Return the game, or the list of tasks, or None if none was named."""
-    named = [_named(env) for env in envs]
+    named = [common.named_env(env) for env in envs]
     game = as_game(named[0]) if len(named) == 1 else None
     if env_options and (game or not named):
         raise click.UsageError("--env-option applies to environments that you name.")

@@ -99,6 +99,14 @@ def test_a_video_is_written():
     assert Path("films/a.gif").read_bytes().startswith(b"GIF8")
 
 
+def test_an_environment_that_cannot_be_drawn_is_refused_before_the_run():
+    pytest.importorskip("imageio_ffmpeg")
+    done = invoke(f"search tests.tiny_worlds:Rough {SMALL} --video a.gif")
+    assert done.exit_code == 1
+    assert "cannot be drawn" in done.stderr
+    assert "reward" not in done.stdout
+
+
 def test_check_reports_as_python_does():
     assert figures("check CartPole-v1").keys() == fp.check_env("CartPole-v1").to_dict().keys()
     assert "CartPole-v1" in invoke("check CartPole-v1").stdout
