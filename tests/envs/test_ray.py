@@ -136,7 +136,7 @@ def test_our_own_ray_keeps_to_loopback_and_dies_with_its_parent(tmp_path):
             return sorted(Path.home().glob("*ray*")), sorted(Path.home().glob(".ray/*"))
 
         before = listing()
-        signal.signal(signal.SIGTERM, print)
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
         env = with_workers(Faulty("."), "ray")
         env._n_workers = 1
         places = walk(env)
@@ -148,7 +148,7 @@ def test_our_own_ray_keeps_to_loopback_and_dies_with_its_parent(tmp_path):
             "home untouched": listing() == before and str(Path.home()) not in homes,
             "no cloud probe": [Path(home, "ray_bootstrap_config.yaml").exists() for home in homes],
             "actor at home": env._pool.map([(lambda _: Path.home(),)], [1]) == [Path.home()],
-            "handler kept": signal.getsignal(signal.SIGTERM) is print,
+            "handler kept": signal.getsignal(signal.SIGTERM) is signal.default_int_handler,
         }
         servers = [child.pid for child in family if child.name() in ("gcs_server", "raylet")]
         print(json.dumps([report, servers]), flush=True)

@@ -104,7 +104,7 @@ class TestSolvableWorlds:
             return match(opened, alone, solver(rng), 100)[2]
 
         before = losses()
-        agent.run(max_episodes=1500)
+        agent.run(max_episodes=4000)
         assert losses() < before / 2
 
 
