@@ -6,7 +6,7 @@ returned, and a walker goes back to the worker that has its state while the load
 
 import secrets
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -101,25 +101,28 @@ def _locate(states: np.ndarray, kept: Sequence[Kept]) -> np.ndarray:
     """Return (2, n): the worker that holds each state and its place there, or -1."""
     if not (kept and is_opaque(states)):
         return np.full((2, len(states)), -1)
-    held = {
-        id(state): (worker, place)
-        for worker, each in enumerate(kept)
-        for place, state in enumerate(each.states)
-    }
-    return np.array([held.get(id(state), (-1, -1)) for state in states]).T
+    sizes = [len(each.states) for each in kept]
+    held = np.concatenate([_identities(each.states) for each in kept])
+    workers = np.repeat(np.arange(len(kept)), sizes)
+    places = np.concatenate([np.arange(size) for size in sizes])
+    wanted, order = _identities(states), held.argsort()
+    found = order[np.searchsorted(held, wanted, sorter=order) % len(held)]
+    return np.where(held[found] == wanted, [workers[found], places[found]], -1)
+
+
+def _identities(objects: np.ndarray) -> np.ndarray:
+    return np.fromiter(map(id, objects.tolist()), np.uintp, len(objects))
 
 
 def _first_equal_rows(field: np.ndarray) -> np.ndarray | None:
     """Return, for each row, the first that equals it, or None if it does not pay to look."""
-    keys: Any
-    if is_opaque(field):
-        keys = map(id, field)  # Clones share one state object.
-    elif not field.dtype.hasobject and field[:1].nbytes >= _WIDE_BYTES:
-        keys = (row.tobytes() for row in field)
-    else:
+    if is_opaque(field):  # Clones share one state object.
+        _, firsts, kinds = np.unique(_identities(field), return_index=True, return_inverse=True)
+        return firsts[kinds]
+    if field.dtype.hasobject or field[:1].nbytes < _WIDE_BYTES:
         return None
-    first: dict[Any, int] = {}
-    return np.array([first.setdefault(key, row) for row, key in enumerate(keys)], dtype=np.intp)
+    first: dict[bytes, int] = {}
+    return np.array([first.setdefault(row.tobytes(), i) for i, row in enumerate(field)], np.intp)
 
 
 def _squeeze(
