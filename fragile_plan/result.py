@@ -33,7 +33,7 @@ class Result:
         n_replayed: Simulator steps repeated only to restore a state.
         n_epochs: Epochs of a ``Swarm``, or decisions of a ``StepSwarm``.
         seconds: Time spent running.
-        stop_reason: The option that ended the run, or "finished", "all_dead", "stalled",
+        stop_reason: The option that ended the run, or "finished", "dead", "all_dead", "stalled",
             "score_rollover", "callback", "interrupted" or "terminated".
         seed: The seed of the episode and of the search.
         settings: The options of the run.

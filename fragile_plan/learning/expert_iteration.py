@@ -23,6 +23,7 @@ from fragile_plan.errors import FileFormatError, InvalidValueError
 from fragile_plan.kernels.random import make_key
 from fragile_plan.learning import checkpoint
 from fragile_plan.learning.arenas import Arena
+from fragile_plan.learning.averaging import RunningAverage
 from fragile_plan.learning.crew import Crew
 from fragile_plan.learning.curricula.base import Curriculum
 from fragile_plan.learning.curricula.factory import choose_curriculum, curriculum_recipe
@@ -104,6 +105,7 @@ class ExpertIteration(Stateful):
         freeze = functools.partial(freezer, self.network)
         self._crew = Crew(arena, freeze, self.curriculum, self.league, self.seed, workers == "ray")
         self._crew.begin(frozen_params(self.network), 0, 0)
+        self._average = RunningAverage(frozen_params(self.network), freeze(None))
         self._progress = Progress()
         self._saved_at = time.monotonic()
         if resume and self._folder is not None and (self._folder / LATEST).exists():
@@ -160,7 +162,9 @@ class ExpertIteration(Stateful):
         self._trainer.learn(harvest)
         progress.n_rounds += 1
         progress.n_episodes += len(harvest.episodes)
-        self._crew.publish(frozen_params(self.network), self.learner.n_steps)
+        params = frozen_params(self.network)
+        self._crew.publish(params, self.learner.n_steps)
+        self._average.add(params)
         progress.seconds += time.perf_counter() - started
         # The first reports come sooner, when most is happening.
         rounds, interval = progress.n_rounds, self.settings.report_interval
@@ -209,12 +213,14 @@ class ExpertIteration(Stateful):
     def act(self, observation: Any, legal: Any = None) -> Any:
         """Return the network's likeliest action, with no search.
 
+        Its parameters here, and in ``evaluate``, are averaged over the recent rounds.
+
         Args:
             observation: As the environment gives it. An array of several gives an array of actions.
             legal: A mask of the discrete actions, such as ``info["action_mask"]``.
         """
         observations, masks, batched = self._arena.network_inputs(observation, legal)
-        actions = self._arena.form.mode(self._crew.network(observations, masks)[0])
+        actions = self._arena.form.mode(self._average.network(observations, masks)[0])
         if batched:
             return actions
         return actions[0] if self._arena.form.continuous else int(actions[0])
@@ -233,7 +239,8 @@ class ExpertIteration(Stateful):
 
         Training never uses those seeds, and is not affected. In a game it meets a random player.
         """
-        return self._crew.actor.test(self._crew.network, checks.check_int("n_episodes", n_episodes))
+        n_episodes = checks.check_int("n_episodes", n_episodes)
+        return self._crew.actor.test(self._average.network, n_episodes)
 
     @property
     def model(self) -> NetworkModel:
@@ -300,6 +307,7 @@ class ExpertIteration(Stateful):
         return {
             "trainer": self._trainer,
             "crew": self._crew,
+            "average": self._average,
             "curriculum": self.curriculum,
             "stats": self.stats,
             "progress": self._progress,
