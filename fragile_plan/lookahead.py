@@ -115,7 +115,7 @@ class Lookahead:
     @staticmethod
     def _moves_in_episode(scout: Scout, budget: Budget) -> int:
         """Return the most moves that the episode can still have, as far as is known."""
-        time_limit = getattr(scout.env, "max_episode_steps", None) or NO_LIMIT
+        time_limit = scout.env.max_episode_steps or NO_LIMIT
         return math.ceil(min(scout.walkers.max_steps, time_limit) / budget.dt)
 
     def _wanted_lead(self, scout: Scout, lead: int) -> int:

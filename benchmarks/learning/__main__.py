@@ -40,7 +40,7 @@ def _jobs(part: str, seed: int, quick: bool) -> Iterator[harness.Job]:
         "tic-tac-toe": [{"seconds": pick(30, 0.01), "n_games": pick(200, 2)}],
         "connect-four": [{"seconds": pick(60, 0.01), "n_games": pick(200, 2)}],
         "curricula": [
-            {"strategy": strategy, "max_episodes": pick(2000, 1)}
+            {"strategy": strategy, "max_episodes": pick(4000, 1)}
             for strategy in pick(locks.STRATEGIES, ["omni"])
         ],
         "replay": [{"sizes": pick([100_000, 1_000_000], [100, 1000]), "repeats": pick(20, 1)}],

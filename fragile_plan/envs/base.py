@@ -22,12 +22,14 @@ class Environment(ABC):
         action_space: The Gymnasium space of one walker's action.
         default_dt: Simulator steps to hold an action for, unless the user says otherwise.
         default_samples_per_step: The planning budget, unless the user says otherwise.
+        max_episode_steps: The time limit, if any. See ``timed_out``.
         n_replayed: Steps repeated so far only to restore a state.
     """
 
     action_space: gymnasium.Space[Any] | None = None
     default_dt: int = 1
     default_samples_per_step: int = 256
+    max_episode_steps: int | None = None
     n_replayed: int = 0
 
     @abstractmethod
@@ -124,6 +126,13 @@ class Environment(ABC):
         """
         outcome = self.step(StatesModel(1, actions=np.asarray(action)[None], dt=dt), env_states)
         return self.checked(outcome, 1), int(outcome.get("n_steps", [dt])[0])
+
+    def timed_out(self, model_states: StatesModel, env_states: StatesEnv) -> np.ndarray:
+        """Of moves that turn terminal at ``max_episode_steps``, return which reach no goal: (n,).
+
+        Learning must tell the two apart. Write it if ``step`` sets ``terminals`` at the limit.
+        """
+        return np.zeros(env_states.n, bool)
 
     def replay(self, seed: int, actions: np.ndarray, dts: np.ndarray) -> np.ndarray:
         """Play a plan from ``reset(seed=seed)`` and return each move's reward, (n_moves,).

@@ -253,6 +253,13 @@ class CompiledEnvironment(Environment):
         elif status == _BAD_REWARD:
             raise self._bad_reward(env_states.rewards)
 
+    def timed_out(self, model_states: StatesModel, env_states: StatesEnv) -> np.ndarray:
+        limit, self._step_limit = self._step_limit, 2**62
+        try:
+            return ~self.step(model_states, env_states).terminals
+        finally:
+            self._step_limit = limit
+
     def _bad_reward(self, rewards: np.ndarray) -> InvalidValueError:
         return InvalidValueError(
             f"{self.name} returned the reward {rewards[~np.isfinite(rewards)][0]}: return a "

@@ -77,6 +77,7 @@ class PooledEnv(Environment):
     action_space: Any = _Delegate()
     default_dt: Any = _Delegate()
     default_samples_per_step: Any = _Delegate()
+    max_episode_steps: Any = _Delegate()
     n_replayed: Any = _Delegate()
     name: Any = _Delegate()
     frames_per_second: Any = _Delegate()
@@ -193,6 +194,9 @@ class PooledEnv(Environment):
 
     def act(self, env_states: StatesEnv, action: Any, dt: int) -> tuple[StatesEnv, int]:
         return self.env.act(env_states, action, dt)
+
+    def timed_out(self, model_states: StatesModel, env_states: StatesEnv) -> np.ndarray:
+        return self.env.timed_out(model_states, env_states)
 
     def replay(self, seed: int, actions: np.ndarray, dts: np.ndarray) -> np.ndarray:
         return self.env.replay(seed, actions, dts)

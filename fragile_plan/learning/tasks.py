@@ -43,7 +43,7 @@ class Tasks:
         given = settings.max_episode_steps
         self.limits = np.array(
             [
-                min(filter(None, (_time_limit(env), given)), default=_MOST_DECISIONS * self.dt)
+                min(filter(None, (env.max_episode_steps, given)), default=_MOST_DECISIONS * self.dt)
                 for env in envs
             ]
         )
@@ -54,8 +54,18 @@ class Tasks:
         return observation if convert is None else convert(observation)
 
 
-def _time_limit(env: Environment) -> int | None:
-    return getattr(env.unwrapped, "max_episode_steps", None)
+def really_ended(
+    env: Environment, before: StatesEnv, moves: StatesModel, after: StatesEnv, steps: np.ndarray
+) -> np.ndarray:
+    """Return which moves, (n,), ended in death or at a goal, and not merely at the time limit.
+
+    ``steps`` counts each episode so far, and ``moves.dt`` holds the steps really taken.
+    """
+    ended = after.per_walker("oobs") | after.per_walker("terminals")
+    last = np.flatnonzero(ended & ~after.oobs & (steps >= (env.max_episode_steps or np.inf)))
+    if len(last):
+        ended[last] = ~env.timed_out(moves.take(last), before.take(last))
+    return ended
 
 
 class Outcome(NamedTuple):
@@ -92,21 +102,20 @@ class Episodes(Stateful):
             yield task, slots, self._states[task].take(slots)
 
     def play(self, task: int, slots: np.ndarray, states: StatesEnv, actions: Any) -> Outcome:
-        """Make a move in a group, using up its ``states``. Slots whose episodes end go idle."""
+        """Make a move in a group, from its ``states``. Slots whose episodes end go idle."""
         env, dt = self._tasks.envs[task].unwrapped, self._tasks.dt
+        moves = StatesModel._of(states.n, {"actions": actions, "dt": np.full(len(slots), dt)})
         if type(env).act is Environment.act:
-            reached, taken = states, np.full(len(slots), dt)
-            env.advance(StatesModel._of(states.n, {"actions": actions, "dt": taken}), states, taken)
+            reached = states.copy()
+            env.advance(moves, reached, moves.dt)
         else:  # Its real episode differs from its look-ahead, as when an Atari life is lost.
-            moves = [env.act(states[row], action, dt) for row, action in enumerate(actions)]
-            reached, taken = (
-                StatesEnv.merge_states(m[0] for m in moves),
-                np.array([m[1] for m in moves]),
-            )
+            played = [env.act(states[row], action, dt) for row, action in enumerate(actions)]
+            reached = StatesEnv.merge_states(walker for walker, _ in played)
+            moves.dt[...] = [taken for _, taken in played]
         self._states[task].put(slots, reached)
-        self._steps[slots] += taken
-        truncated = (self._steps[slots] >= self._tasks.limits[task]) & ~reached.oobs
-        terminated = reached.oobs | (reached.terminals & ~truncated)
+        self._steps[slots] += moves.dt
+        terminated = really_ended(env, states, moves, reached, self._steps[slots])
+        truncated = (self._steps[slots] >= self._tasks.limits[task]) & ~terminated
         self.task_of[slots[terminated | truncated]] = -1
         return Outcome(reached, terminated, truncated)
 

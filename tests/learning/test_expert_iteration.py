@@ -72,6 +72,12 @@ class TestSolvableWorlds:
     def test_a_time_limit_leaves_the_value_whole(self):
         assert trained(treadmill(), 5, gamma=0.9).critic([[1]])[0] == pytest.approx(10, abs=0.1)
 
+    @pytest.mark.parametrize(("own_limit", "option"), [(1, None), (None, 1)])
+    def test_nothing_follows_a_goal_on_the_last_step_allowed(self, own_limit, option):
+        world = Table([[(-2, 1.0), (-2, 1.0)]], own_limit)
+        agent = trained(world, 5, gamma=0.9, max_episode_steps=option)
+        assert agent.critic([[1]])[0] == pytest.approx(1, abs=0.01)
+
     def test_continuous_actions_that_depend_on_the_observation(self):
         agent = trained(Aim(), 30, clone_interval=1, learning_rate=0.02, n_walkers=16)
         assert agent.act(np.array([[2.0], [8.0]])).ravel() == pytest.approx([2, 8], abs=0.7)

@@ -160,6 +160,31 @@ class TestFillFromTree:
             assert (move.reward, move.done) == (reward, terminated)
             assert (move.next_state == observation).all()
 
+    @pytest.mark.parametrize("general", [False, True])
+    @pytest.mark.parametrize("shortfall", [0, 1])
+    def test_a_goal_on_the_last_step_allowed_is_done(self, general, shortfall):
+        class Pump(fp.Model):
+            def predict(self, *, env_states, model_states, walkers_states, rng):
+                return fp.StatesModel(actions=np.where(env_states.observs[:, 1] > 0, 2, 0))
+
+        def played(limit):
+            env = fp.make_env("MountainCar-v0", general=general, max_episode_steps=limit)
+            swarm, memory = fp.Swarm(env, Pump(), n_walkers=1, seed=0), PrioritizedReplayMemory(200)
+            swarm.run()
+            fill_from_tree(memory, swarm)
+            return memory.records()["done"].tolist()
+
+        limit = len(played(200)) - shortfall
+        assert played(limit) == [False] * (limit - 1) + [not shortfall]
+
+    def test_an_atari_time_limit_is_not_done(self):
+        pytest.importorskip("ale_py")
+        env = fp.make_env("ALE/Boxing-v5", max_episode_steps=20)
+        swarm, memory = fp.Swarm(env, n_walkers=2, seed=0), PrioritizedReplayMemory(9)
+        assert swarm.run().stop_reason == "finished"
+        fill_from_tree(memory, swarm)
+        assert memory.records()["done"].tolist() == [False, False]
+
     def test_all_branches(self):
         swarm = fp.Swarm(chain(3), n_walkers=64, seed=0, prune_tree=False, max_epochs=3)
         swarm.run()

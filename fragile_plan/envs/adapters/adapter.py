@@ -33,7 +33,6 @@ class Adapter(Environment):
 
     method: str
     observation_space: gymnasium.Space[Any]
-    max_episode_steps: int | None
     _blueprint: Blueprint
     _actions: ActionFormat
     # Options of make_env that the stock environment knows nothing about.

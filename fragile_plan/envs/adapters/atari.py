@@ -104,6 +104,13 @@ class Atari(Adapter):
         outcome = self._step_all(self._states_of(env_states, 1), actions, dts, cautious=False)
         return self.checked(outcome, 1), int(outcome["n_steps"][0])
 
+    def timed_out(self, model_states: StatesModel, env_states: StatesEnv) -> np.ndarray:
+        limit, self._step_limit = self._step_limit, 2**62
+        try:
+            return ~self.step(model_states, env_states).terminals
+        finally:
+            self._step_limit = limit
+
     def _step_all(
         self, states: list[Any], actions: np.ndarray, dts: np.ndarray, cautious: bool
     ) -> StatesEnv:

@@ -1,5 +1,6 @@
 """Any Gymnasium environment, wrappers included, by the fastest method that proves exact."""
 
+import copy
 import functools
 import warnings
 from typing import Any
@@ -146,6 +147,20 @@ class GymnasiumAdapter(Adapter):
         if "_live" in vars(self):
             self._live.expect(outcome)
         return self.checked(outcome, 1), int(outcome["n_steps"][0])
+
+    def timed_out(self, model_states: StatesModel, env_states: StatesEnv) -> np.ndarray:
+        n, keeper = env_states.n, self._keeper
+        actions, dts = self._actions.moves(model_states, n)
+        moves = zip(self._states_of(env_states, n), self._actions.each(actions), dts, strict=True)
+        terminated = []
+        if self._blueprint.shared:
+            keeper.forget()
+        with self._blueprint.protected():
+            for (saved, _), action, dt in moves:
+                keeper.restore(saved)
+                terminated.append([keeper.step(copy.copy(action)) for _ in range(dt)][-1][2])
+                keeper.save()
+        return ~np.array(terminated, bool)
 
     def _step_all(
         self, states: list[Any], actions: np.ndarray, dts: np.ndarray, cautious: bool

@@ -8,6 +8,7 @@ from fragile_plan.checks import check_choice
 from fragile_plan.errors import InvalidValueError
 from fragile_plan.learning.replay.memory import RecordRing
 from fragile_plan.learning.replay.records import Experience
+from fragile_plan.learning.tasks import really_ended
 from fragile_plan.states import StatesEnv, StatesModel
 from fragile_plan.swarm import Swarm
 
@@ -35,7 +36,6 @@ def fill_from_tree(memory: RecordRing, swarm: Any, paths: str = "best") -> int:
         result = swarm.result()
         parents, dts = np.arange(-1, len(result.dts)), np.append(0, result.dts)
         actions = np.concatenate([result.actions[:1], result.actions])
-    limit = getattr(env.unwrapped, "max_episode_steps", None) or np.inf
     children = np.argsort(parents, kind="stable")
     first_child = np.searchsorted(parents[children], np.arange(len(parents) + 1))
     # Level by level: the nodes reached, their states, and the steps played to get there.
@@ -48,7 +48,8 @@ def fill_from_tree(memory: RecordRing, swarm: Any, paths: str = "best") -> int:
         before = states.take(rows)
         states = _moved(swarm, before, actions[nodes], dts[nodes])
         steps, rewards[nodes] = steps[rows] + dts[nodes], states.rewards
-        done = states.oobs | (states.terminals & (steps < limit))
+        moves = StatesModel(len(nodes), actions=actions[nodes], dt=dts[nodes])
+        done = really_ended(env, before, moves, states, steps)
         levels.append((before.observs, actions[nodes], states.rewards, states.observs, done))
     if whole_tree and ((parents < 0).sum() > 1 or not np.allclose(rewards, swarm.tree.rewards)):
         raise InvalidValueError(
