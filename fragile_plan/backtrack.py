@@ -1,5 +1,6 @@
 """Going back to living ancestors when the whole swarm dies."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -7,32 +8,45 @@ import numpy as np
 
 from fragile_plan.walkers import Population, Walkers
 
-# Epochs between snapshots, and the shortest way back.
+# Epochs between snapshots.
 _SPACING = 2
+# The first way back from a wall, in epochs, and the factor by which it and the caution then grow.
+_GROWTH = 4
+_FIRST_CAUTION, MOST_CAUTION = 24, 96
+# Caution halves each time the swarm gets this many epochs further from the last wall.
+_CALM = 32
 
 
 class Backtracker:
     """Snapshots of the population, fewer the older they are, so their number is logarithmic.
 
-    Each death at the same wall goes twice as far back as the last. When a retry from the root
+    Each death at the same wall goes four times as far back as the last. When a retry from the root
     dies too, the search is over. A depth is a number of epochs from the start.
+
+    Attributes:
+        caution: The fewest simulator steps between selections. A swarm that died was probably led
+            there by its rewards, and would be again, so for a while survival counts for more.
+        reach: The most epochs to go back from the wall. If more are needed, the search is over.
     """
 
     def __init__(self, root: Population, depth: int = 0) -> None:
+        self.caution, self.reach = 0, math.inf
         self._snapshots = {depth: root}
         self._root_depth = depth
         # The deepest death so far, and the population that met it.
         self._wall = 0
         self._furthest: Population | None = None
-        self._retreat = _SPACING
-        self._root_retried = False
+        self._retreat = 1
+        self._last_try = False
 
     def note(self, walkers: Walkers, depth: int) -> None:
         """Remember the walkers, some of whom live, if a snapshot is due."""
+        if depth > self._wall and (depth - self._wall) % _CALM == 0:
+            self.caution //= 2
         if depth % _SPACING:
             return
         if self._furthest is not None and depth > self._wall + self._retreat // 2:
-            self._furthest, self._retreat, self._root_retried = None, _SPACING, False
+            self._furthest, self._retreat, self._last_try = None, 1, False
         self._snapshots = {
             at: population
             for at, population in self._snapshots.items()
@@ -46,22 +60,30 @@ class Backtracker:
 
         If no hope is left, they are replaced by those who got furthest before they died.
         """
+        self.caution = min(max(_GROWTH * self.caution, _FIRST_CAUTION), MOST_CAUTION)
         if self._furthest is None or depth > self._wall:
             self._wall, self._furthest = depth, walkers.population
-        if self._root_retried:
-            walkers.set_population(self._furthest.copy())
-            return self._wall
-        self._retreat *= 2
+        if not self._last_try:
+            self._retreat *= _GROWTH
+            at, usable = self._snapshot_before(depth - self._retreat)
+            if self._wall - at <= self.reach:
+                self._last_try = at == self._root_depth
+                rows = np.random.default_rng(key).permutation(np.flatnonzero(usable))
+                walkers.clone_from(self._snapshots[at].take(np.resize(rows, walkers.n_walkers)))
+                return at
+        self._last_try = True
+        walkers.set_population(self._furthest.copy())
+        return self._wall
+
+    def _snapshot_before(self, depth: int) -> tuple[int, np.ndarray]:
+        """Drop the later snapshots. Return the last one's depth, and who in it can go on."""
         for at in sorted(self._snapshots, reverse=True):
-            states, env_states, _ = snapshot = self._snapshots[at]
+            states, env_states, _ = self._snapshots[at]
             usable = ~(env_states.oobs | env_states.terminals) & (states.id_walkers >= 0)
-            if at == self._root_depth or (at <= depth - self._retreat and usable.any()):
+            if at == self._root_depth or (at <= depth and usable.any()):
                 break
             del self._snapshots[at]
-        self._root_retried = at == self._root_depth
-        rows = np.random.default_rng(key).permutation(np.flatnonzero(usable))
-        walkers.clone_from(snapshot.take(np.resize(rows, walkers.n_walkers)))
-        return at
+        return at, usable
 
     def move_root(self, root: Population, depth: int) -> None:
         """Start from a later root, once the tree has been pruned to it."""
@@ -70,7 +92,7 @@ class Backtracker:
         if self._furthest is not None:
             rows = np.flatnonzero(self._furthest.states.id_walkers > 0)
             self._furthest = self._furthest.take(rows) if len(rows) else None
-            self._root_retried &= self._furthest is not None
+            self._last_try &= self._furthest is not None
 
     def populations(self) -> list[Population]:
         """Return all that is remembered. The tree must keep their nodes."""
@@ -81,11 +103,13 @@ class Backtracker:
         return {
             "snapshots": {at: pack(population) for at, population in self._snapshots.items()},
             "furthest": self._furthest and pack(self._furthest),
-            "counters": [self._root_depth, self._wall, self._retreat, self._root_retried],
+            "counters": [self._root_depth, self._wall, self._retreat, self._last_try],
+            "caution": self.caution,
         }
 
     def load_state_dict(self, state: dict[str, Any], unpack: Callable[[Any], Population]) -> None:
         """Undo ``state_dict``."""
         self._snapshots = {at: unpack(packed) for at, packed in state["snapshots"].items()}
         self._furthest = state["furthest"] and unpack(state["furthest"])
-        self._root_depth, self._wall, self._retreat, self._root_retried = state["counters"]
+        self._root_depth, self._wall, self._retreat, self._last_try = state["counters"]
+        self.caution = state["caution"]

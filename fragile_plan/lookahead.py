@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fragile_plan.backtrack import MOST_CAUTION
 from fragile_plan.budget import LARGEST_SWARM, Budget, shape_for
 from fragile_plan.scout import SOONER, Scout
 from fragile_plan.settings import StepSettings
@@ -18,6 +19,8 @@ BORROWED = 28
 # Where living costs, moves to search past a goal in case a better one lies beyond.
 _PAST_THE_GOAL = 24
 _STRIDE = 4
+# When every walker has died, the share of the way to that death spent saving up for a new search.
+_RESCUE_WAIT = 0.2
 # The most walkers, as a multiple of the moves that one decision can pay for.
 _MOST_WALKERS = 3
 
@@ -42,6 +45,7 @@ class Lookahead:
         self._settings = settings
         self.scout = make_scout()
         self._rival = make_scout()
+        self.scout.stays_ahead = self._rival.stays_ahead = settings.revise and settings.keep_swarm
         self.reset()
 
     def reset(self) -> None:
@@ -77,7 +81,9 @@ class Lookahead:
                 scout.limit_steps(max_steps)
                 ahead = self._moves_in_episode(scout, budget)
                 epochs = ahead if ahead < lead else settings.step_epochs
-                n_walkers, _ = shape_for(min(moves, budget.moves_left), n_walkers, epochs)
+                n_walkers, depth = shape_for(min(moves, budget.moves_left), n_walkers, epochs)
+                if 2 * budget.moves_left < moves and settings.n_walkers is None:
+                    lead = min(lead, depth)  # With the loan spent, the rest is made up later.
         if self._kept:
             scout.limit_steps(max_steps)
             if settings.n_walkers is None and self._wanted_lead(scout, lead) > scout.lead:
@@ -85,7 +91,7 @@ class Lookahead:
         else:
             self._start(scout, root, n_walkers, max_steps)
         self._extend(scout, budget, lead, grow=not self._kept and settings.keep_swarm)
-        if settings.revise and self._kept:
+        if settings.revise and (self._kept or scout.walkers.env_states.oobs.all()):
             self._revise(root, budget, lead, max_steps)
         return self._ranked(self.scout)
 
@@ -154,24 +160,31 @@ class Lookahead:
         """Search again from the root, which a kept swarm never does, and keep the better swarm."""
         scout, rival, rate = self.scout, self._rival, budget.rate / budget.dt
         walkers, goal = scout.walkers, self._moves_to_goal(scout)
+        doomed = walkers.env_states.oobs.all()
         if goal is not None:
             # A prize might be had more cheaply by a slower way, but not a mere end to the costs.
             lead = min(lead, 3 * goal) if walkers.living_costs and _prize(walkers) else goal
-        elif not walkers.env_states.oobs.all():
+        elif doomed:
+            lead = min(lead, scout.lead + max(scout.lead // 4, _STRIDE))
+        else:
             lead = scout.lead
         size = self._settings.n_walkers
         if size is None:
             size = _capped(budget.moves_left / lead, budget)
-            # Wait for enough samples to beat the search that is being challenged.
-            if size < _capped(min(2 * rate, (BORROWED - 2) * rate / lead), budget):
+            # Wait for enough samples to beat the search that is being challenged. A rescue
+            # cannot wait long, since every move played narrows the ways out.
+            decisions = _RESCUE_WAIT * scout.lead if doomed else BORROWED - 2
+            if size < _capped(min(2 * rate, decisions * rate / lead), budget):
                 return
         if size < 1 or size * lead > budget.moves_left:
             return
         self._start(rival, root, size, max_steps)
+        rival.caution = MOST_CAUTION if doomed else scout.caution
         self._extend(rival, budget, lead, grow=True)
         whole = rival.lead >= lead or self._moves_to_goal(rival) is not None
+        outlives = doomed and rival.lead > scout.lead
         rival.walkers.living_costs = scout.walkers.living_costs
-        if whole and self._standing(rival) > self._standing(scout):
+        if (whole or outlives) and self._standing(rival) > self._standing(scout):
             self.scout, self._rival = rival, scout
 
     def _ranked(self, scout: Scout) -> StepWalkers:

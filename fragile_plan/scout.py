@@ -21,11 +21,13 @@ class Scout(Swarm):
 
     Attributes:
         guide: Actions, (moves, ...), that the first walker of each root follows, or None.
+        stays_ahead: Rather than go back so far that the root would move blind, it stays dead.
         witness: Called after each step with who moved and what they had observed before, or None.
     """
 
     _walkers_type: ClassVar[type[Walkers]] = StepWalkers
     walkers: StepWalkers
+    stays_ahead = False
     guide: np.ndarray | None = None
     witness: Callable[[np.ndarray, np.ndarray], None] | None = None
 
@@ -46,6 +48,16 @@ class Scout(Swarm):
     def lead(self) -> int:
         """Moves from the root to a running walker."""
         return self.depth - self._root_depth
+
+    @property
+    def caution(self) -> int:
+        """The fewest simulator steps between selections. See ``Backtracker``."""
+        return self._backtracker.caution if self._backtracker else 0
+
+    @caution.setter
+    def caution(self, caution: int) -> None:
+        if self._backtracker is not None:
+            self._backtracker.caution = caution
 
     def leading_path(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the actions and ``dts`` from the root to the best walker."""
@@ -84,6 +96,9 @@ class Scout(Swarm):
                 if n_walkers > 1:
                     self.resize(max(int(n_walkers * budget.left / cost), 1))
                     continue
+            if self._backtracker is not None and self.stays_ahead:
+                epoch_cost = self.walkers.n_walkers * budget.dt
+                self._backtracker.reach = max(self.lead / 2, budget.left / epoch_cost)
             before = self.n_samples
             self.run_step()
             budget.charge(self.n_samples - before, started)

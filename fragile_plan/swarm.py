@@ -62,7 +62,7 @@ class Swarm(Run):
             differ among clones instead.
         share_moves: Walkers that make the same discrete move from one node share one step.
         recycle_finished: Keep the best finished walker, and put the others back to work.
-        backtrack: Go back to living ancestors when all walkers die.
+        backtrack: Go back to living ancestors when all walkers die, and select less often.
         cloning: If False, only the dead are replaced.
         prune_tree: If False, the tree keeps the lines that died out, and grows without bound.
         max_epochs, max_samples, max_seconds, reward_limit: Stops. A default one always applies.
@@ -220,9 +220,12 @@ class Swarm(Run):
             if backtracker is not None:
                 self.depth = backtracker.go_back(walkers, self.depth, key)
             return
+        interval = self.clone_interval
         if backtracker is not None:
             backtracker.note(walkers, self.depth)
-        if self.settings.cloning and self.depth % self.clone_interval == 0:
+            if backtracker.caution:
+                interval = max(interval, self._epochs_in(backtracker.caution))
+        if self.settings.cloning and self.depth % interval == 0:
             outlook = self._outlook.values(walkers.env_states) if self._outlook else None
             walkers.balance(key, outlook)
         elif self._n_dead or (self._n_ended and walkers.recycle_finished):
@@ -312,8 +315,10 @@ class Swarm(Run):
         self._constant_dt = sampler.dt if type(sampler) is ConstantDt else 0
         always = self.settings.preset == "classic" or is_puzzle(self.env)
         steps = 1 if always else _STEPS_BETWEEN_CLONING
-        epochs = math.ceil(steps / (sampler.max_dt if sampler else 1))
-        self.clone_interval = self.settings.clone_interval or epochs
+        self.clone_interval = self.settings.clone_interval or self._epochs_in(steps)
+
+    def _epochs_in(self, steps: int) -> int:
+        return math.ceil(steps / (self.dt.max_dt if self.dt else 1))
 
     def _default_size(self, dt: int) -> int:
         size = min(256, self.env.default_samples_per_step // 2)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from gymnasium import spaces
 
 import fragile_plan as fp
 from fragile_plan.outlook import HORIZON, Outlook
@@ -88,10 +89,45 @@ def test_backtracking_escapes_a_dead_end(seed):
             return super().predict(**arguments)
 
     world = Trap(100)
-    result = search(world, Learning([1, 0, 0, 0]), backtrack=True, **options).result()
+    options |= {"backtrack": True, "max_epochs": 200}
+    result = search(world, Learning([1, 0, 0, 0]), **options).result()
     assert (result.stop_reason, result.reward, result.replay()) == ("finished", 100, 100)
-    # It went back only part of the way.
-    assert result.n_epochs < 100 + 24
+    # It went back 5 epochs, which was too few, and then all 25.
+    assert result.n_epochs == 100 + 5 + 25
+
+
+def test_selection_is_rarer_after_the_swarm_has_died_and_then_recovers():
+    class Storm(worlds.World):
+        def rule(self, place, time, action, luck):
+            return place + action, action, np.full(len(place), self.n_calls == 10), False
+
+    counts = {}
+
+    def note(swarm):
+        counts[swarm.depth] = swarm.walkers.epoch
+
+    search(Storm(), n_walkers=8, backtrack=True, max_epochs=200, callbacks=[note])
+    selected = [depth for depth in range(8, 190) if counts[depth] > counts[depth - 1]]
+    # Every 24 steps, and twice as often for each 32 past the wall at 10.
+    assert selected[:5] == [24, 48, 60, 72, 78]
+    assert selected[-3:] == [187, 188, 189]
+
+
+def test_a_doomed_swarm_is_replaced_before_the_root_follows_it_over_the_edge():
+    class Slope(worlds.World):
+        """Further down pays more. From place 9 there is no way back, and 40 is the end."""
+
+        action_space = spaces.Box(-1, 1, (1,), np.float64)
+
+        def rule(self, place, time, action, luck):
+            moved = np.where(place >= 9, place + 1, np.maximum(place + action[:, 0] - 0.3, 0))
+            return moved, 1 + 0.1 * moved, moved >= 40, False
+
+    def lifetime(**options):
+        options |= {"samples_per_step": 200, "dt": 1, "max_epochs": 100}
+        return np.mean([fp.StepSwarm(Slope(), seed=s, **options).run().n_epochs for s in range(8)])
+
+    assert lifetime() > 85 > lifetime(revise=False)
 
 
 def test_backtracking_gives_up_on_certain_death():
