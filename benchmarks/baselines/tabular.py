@@ -50,7 +50,10 @@ def _advance(
 
 
 class TableEnv(Environment):
-    """A state is (cell, random key). An ending with no positive reward is a death."""
+    """A state is (cell, random key), with key 0 in the real episode.
+
+    An ending with no positive reward is a death.
+    """
 
     def __init__(self, env_id: str) -> None:
         self.stock = gymnasium.make(env_id)
@@ -85,6 +88,8 @@ class TableEnv(Environment):
         env_states.observs[:] = env_states.states[:, :1]
 
     def act(self, env_states: StatesEnv, action: Any, dt: int) -> tuple[StatesEnv, int]:
+        if env_states.states[0, 1]:  # An imagined state must not move the real episode.
+            return super().act(env_states, action, dt)
         total, taken, ended = 0.0, 0, False
         while taken < dt and not ended:
             cell, reward, terminated, truncated, _ = self.stock.step(int(action))
