@@ -31,6 +31,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
             "scale_observs",
             "hold_actions",
             "learn_value",
+            "follow_leaders",
             "share_moves",
             "recycle_finished",
             "backtrack",

@@ -39,6 +39,11 @@ class Outlook:
         """Whether rewards are dense enough to learn from."""
         return self._n_varied > 0.75 * self._n_epochs
 
+    @property
+    def reward_range(self) -> tuple[float, float]:
+        """The least and the greatest reward of a move so far, with 0 between them."""
+        return self._reward_range[0], self._reward_range[1]
+
     def look(self, env_states: StatesEnv, dts: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
         """Before a step, choose walkers to learn from. Return their rows and observations."""
         if env_states.observs.dtype.kind != "f" or (self._n_epochs >= 64 and not self.active):

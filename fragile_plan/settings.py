@@ -44,6 +44,7 @@ class Options(Stops, total=False):
     clone_interval: int | None
     n_rivals: int | None
     learn_value: bool | None
+    follow_leaders: bool | None
     niching: bool | None
     scale_observs: bool | None
     hold_actions: bool | None
@@ -109,6 +110,7 @@ class Settings:
     clone_interval: int | None = _option(None, checks.check_int)
     n_rivals: int | None = _option(None, checks.check_int)
     learn_value: bool = _mechanism()
+    follow_leaders: bool = _mechanism()
     niching: bool = _mechanism()
     scale_observs: bool = _mechanism()
     hold_actions: bool = _mechanism()

@@ -13,9 +13,11 @@ from fragile_plan.critic import add_estimates
 from fragile_plan.errors import InvalidValueError
 from fragile_plan.kernels.history import allot_steps, find_twins, survey
 from fragile_plan.kernels.random import make_key
+from fragile_plan.leaders import draw_leaders
 from fragile_plan.memory import check_fits
 from fragile_plan.models.base import KeyedModel, Model, whole_dts
 from fragile_plan.models.choose import is_puzzle, make_model
+from fragile_plan.models.continuous import CorrelatedContinuous
 from fragile_plan.models.dt import ConstantDt, DtSampler
 from fragile_plan.outlook import Outlook
 from fragile_plan.run import Run
@@ -51,12 +53,14 @@ class Swarm(Run):
         minimize: Lower rewards are better.
         ignore_clone: ``{"env": names, "model": names}``, fields that are not cloned.
         critic: From observations to an estimate of the reward still to come.
-        preset: "classic" is the published method: it turns off the next nine options.
+        preset: "classic" is the published method: it turns off the next ten options.
         clone_interval: Epochs between selections. The dead are replaced in every epoch.
         n_rivals: A walker is compared with the best of this many random companions.
         niching: Keep the best walker of every region: rank the returns, and measure the distance
             to the nearest better walker, not to a random one.
         learn_value: Where every step is rewarded, fit a value to the swarm's own moves.
+        follow_leaders: Where a value is learnt, clone the best walkers while the best one earns
+            as much as any move has.
         scale_observs: Scale each axis of the observations by its spread.
         hold_actions: The default model's actions are correlated in time; in a grid world, they
             differ among clones instead.
@@ -226,12 +230,23 @@ class Swarm(Run):
             if backtracker.caution:
                 interval = max(interval, self._epochs_in(backtracker.caution))
         if self.settings.cloning and self.depth % interval == 0:
-            outlook = self._outlook.values(walkers.env_states) if self._outlook else None
-            walkers.balance(key, outlook)
+            self._balance(key)
         elif self._n_dead or (self._n_ended and walkers.recycle_finished):
             walkers.revive(key)
         if walkers.niching and self._best is not None and self.depth % (_OLDEST_SPLIT // 2) == 0:
             self._end_old_lines(key)
+
+    def _balance(self, key: int) -> None:
+        walkers, outlook = self.walkers, self._outlook
+        values = outlook.values(walkers.env_states) if outlook else None
+        if outlook is None or values is None or not self.settings.follow_leaders:
+            walkers.balance(key, values)
+            return
+        leaders = draw_leaders(walkers, values, outlook.reward_range, key)
+        walkers.balance(key, values, leaders)
+        if isinstance(self.model, CorrelatedContinuous):
+            # Many copies of one walker are no use if they all push the same way.
+            self.model.restyle(walkers.model_states, walkers.states.will_clone & (leaders >= 0))
 
     def _end_old_lines(self, key: int) -> None:
         """Replace those who parted from the best walker long ago. Niching alone never would."""

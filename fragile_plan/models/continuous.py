@@ -102,6 +102,10 @@ class CorrelatedContinuous(_BoxModel):
         memory = {"noise_styles": {"size": (2,)}, "noise": {"size": (self.bounds.low.size,)}}
         return super().get_params_dict() | memory
 
+    def restyle(self, moves: StatesModel, rows: np.ndarray) -> None:
+        """Make the walkers ``rows`` draw their next noise, and its style, afresh."""
+        moves["noise_styles"][rows] = 0.0
+
     def _draw(self, key: int, env_states: StatesEnv | None, moves: StatesModel) -> None:
         actions = moves.actions.reshape(moves.n, -1)
         drift(key, *self._box, moves.dt, moves["noise_styles"], moves["noise"], actions)
