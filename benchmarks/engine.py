@@ -151,9 +151,13 @@ def threads(job: Job) -> Outcome:
 
 
 def growth(job: Job) -> Outcome:
-    """Time and peak memory for each walker, in a swarm ten times as large."""
+    """Time and peak memory for each walker, in a swarm ten times as large.
+
+    Walkers count, not samples, since a larger swarm shares more of its moves.
+    """
     sizes, peaks = (job["n_walkers"], 10 * job["n_walkers"]), []
-    small, large = fastest(job["rounds"], *(_cartpole(n, job["preset"], 30) for n in sizes))
+    runs = [_repeated(1, _cartpole(n, job["preset"], 30)) for n in sizes]
+    small, large = np.divide(fastest(job["rounds"], *runs), sizes)
     for n in sizes:
         tracemalloc.start()
         _cartpole(n, job["preset"], 30)()
@@ -222,11 +226,11 @@ def boxing(job: Job) -> Outcome:
 
 _PRESETS = ("classic", "default")
 MEASURES: dict[Callable[[Job], Outcome], list[Job]] = {
-    loop: [{"n_walkers": n, "peer_steps": 8192, "rounds": 5} for n in (64, 1024)],
-    selection: [{"n_walkers": 1024, "rounds": 9}],
-    distance: [{"shape": shape, "rounds": 9} for shape in ([256, 128], [64, 100_800])],
-    threads: [{"n_walkers": 65_536, "rounds": 9}],
-    growth: [{"n_walkers": 10_000, "preset": preset, "rounds": 3} for preset in _PRESETS],
+    loop: [{"n_walkers": n, "peer_steps": 8192, "rounds": 21} for n in (64, 1024)],
+    selection: [{"n_walkers": 1024, "rounds": 21}],
+    distance: [{"shape": shape, "rounds": 21} for shape in ([256, 128], [64, 100_800])],
+    threads: [{"n_walkers": 65_536, "rounds": 21}],
+    growth: [{"n_walkers": 10_000, "preset": preset, "rounds": 9} for preset in _PRESETS],
     emulator: [
         {"game": f"ALE/{game}-v5", "preset": "default", "samples": 30_000}
         for game in ("Boxing", "MsPacman")

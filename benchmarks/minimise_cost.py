@@ -104,7 +104,7 @@ def main(arguments: list[str] | None = None) -> dict:
     minimize(Ackley(3), [(-4, 5)] * 3, seed=0)
     Rosenbrock(3)(np.zeros(3))
     results = {
-        "overhead": overhead((8,), 500, 1) if quick else overhead(BBOB_FUNCTIONS, 20_000, 2),
+        "overhead": overhead((8,), 500, 1) if quick else overhead(BBOB_FUNCTIONS, 20_000, 9),
         "scaling": scaling((10, 20), 20) if quick else scaling((100, 1000), 250),
     }
     for name, row in results["overhead"].items():
