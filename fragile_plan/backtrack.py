@@ -12,15 +12,26 @@ from fragile_plan.walkers import Population, Walkers
 _SPACING = 2
 # The first way back from a wall, in epochs, and the factor by which it and the caution then grow.
 _GROWTH = 4
+# Where no reward lured the swarm, it died of bad luck, and more tries near the wall pay better.
+_UNLURED_GROWTH = 2
 _FIRST_CAUTION, MOST_CAUTION = 24, 96
 # Caution halves each time the swarm gets this many epochs further from the last wall.
 _CALM = 32
 
 
+def _paid_alike(population: Population) -> bool:
+    """Return whether the living all earn the same on each step, and have done so far."""
+    states, env_states, moves = population
+    living = ~(env_states.oobs | env_states.terminals) & (states.steps > 0)
+    lately = env_states.rewards[living] / moves.dt[living]
+    wages = np.concatenate([lately, states.cum_rewards[living] / states.steps[living]])
+    return len(wages) > 0 and np.allclose(wages, wages[0], rtol=1e-9, atol=0)
+
+
 class Backtracker:
     """Snapshots of the population, fewer the older they are, so their number is logarithmic.
 
-    Each death at the same wall goes four times as far back as the last. When a retry from the root
+    Each death at the same wall goes further back than the last. When a retry from the root
     dies too, the search is over. A depth is a number of epochs from the start.
 
     Attributes:
@@ -55,16 +66,22 @@ class Backtracker:
         }
         self._snapshots[depth] = walkers.population.copy()
 
-    def go_back(self, walkers: Walkers, depth: int, key: int) -> int:
+    def go_back(self, walkers: Walkers, depth: int, key: int, always_paid: bool) -> int:
         """Replace dead walkers by ancestors. Return their depth.
 
         If no hope is left, they are replaced by those who got furthest before they died.
+
+        Args:
+            always_paid: Every move so far has gained reward. If all gain alike, the task is only
+                to survive, and caution would stop the selection by distance that helps with that.
         """
-        self.caution = min(max(_GROWTH * self.caution, _FIRST_CAUTION), MOST_CAUTION)
+        lured = not (always_paid and _paid_alike(self._snapshots[max(self._snapshots)]))
+        if lured:
+            self.caution = min(max(_GROWTH * self.caution, _FIRST_CAUTION), MOST_CAUTION)
         if self._furthest is None or depth > self._wall:
             self._wall, self._furthest = depth, walkers.population
         if not self._last_try:
-            self._retreat *= _GROWTH
+            self._retreat = max(self._retreat * (_GROWTH if lured else _UNLURED_GROWTH), _GROWTH)
             at, usable = self._snapshot_before(depth - self._retreat)
             if self._wall - at <= self.reach:
                 self._last_try = at == self._root_depth

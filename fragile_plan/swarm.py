@@ -32,7 +32,8 @@ _RIVALS = 4
 # Moves for which a line may go on apart from the best. It bounds the tree on a long run.
 _OLDEST_SPLIT = 128
 _KEY_STRIDE, _KEY_MASK = 0x2545F4914F6CDD1D, 2**63 - 1
-_SAVED = ("depth", "rolled_over", "_key", "_proposed", "_n_moves", "_n_losses", "_rewarded_at")
+_TALLIES = ("_n_moves", "_n_gains", "_n_losses")
+_SAVED = ("depth", "rolled_over", "_key", "_proposed", "_rewarded_at", *_TALLIES)
 
 
 class Swarm(Run):
@@ -199,6 +200,7 @@ class Swarm(Run):
         self.depth += 1
         self.n_samples += samples
         self._n_moves += moved
+        self._n_gains += losses if settings.minimize else gains
         self._n_losses += gains if settings.minimize else losses
         walkers.living_costs = settings.accumulate_rewards and 2 * self._n_losses > self._n_moves
         self._n_dead, self._n_ended, highest, thriftiest, finisher, any_bad = survey(
@@ -222,7 +224,8 @@ class Swarm(Run):
         walkers, backtracker, key = self.walkers, self._backtracker, self._key ^ _KEY_STRIDE
         if self._n_dead == walkers.n_walkers:
             if backtracker is not None:
-                self.depth = backtracker.go_back(walkers, self.depth, key)
+                always_paid = self._n_gains == self._n_moves
+                self.depth = backtracker.go_back(walkers, self.depth, key, always_paid)
             return
         interval = self.clone_interval
         if backtracker is not None:
@@ -264,7 +267,7 @@ class Swarm(Run):
 
     def _forget(self) -> None:
         self._clear_counters()
-        self.n_samples = self._n_moves = self._n_losses = 0
+        self.n_samples = self._n_moves = self._n_gains = self._n_losses = 0
         self.model.reset()
         settings = self.settings
         learns = settings.learn_value and settings.accumulate_rewards and settings.critic is None

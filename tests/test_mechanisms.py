@@ -113,6 +113,26 @@ def test_selection_is_rarer_after_the_swarm_has_died_and_then_recovers():
     assert selected[-3:] == [187, 188, 189]
 
 
+@pytest.mark.parametrize("dt", [1, 2])
+@pytest.mark.parametrize(("slope", "retreats"), [(0, [4, 8, 16]), (0.1, [4, 16, 64])])
+def test_retreats_are_short_and_bring_no_caution_where_only_survival_pays(slope, retreats, dt):
+    class Wall(worlds.World):
+        def rule(self, place, time, action, luck):
+            return place + action, 1.0 + slope * place, time >= 64 * dt - 1, False
+
+    depths, selections = [], []
+
+    def note(swarm):
+        depths.append(swarm.depth)
+        selections.append(swarm.walkers.epoch)
+
+    search(Wall(500), n_walkers=8, dt=dt, backtrack=True, max_epochs=200, callbacks=[note])
+    landings = np.flatnonzero(np.diff(depths) < 0) + 1
+    assert [64 - depths[epoch] for epoch in landings[:3]] == retreats
+    first = landings[0]
+    assert selections[first + 3] - selections[first] == (0 if slope else 3)
+
+
 def test_a_doomed_swarm_is_replaced_before_the_root_follows_it_over_the_edge():
     class Slope(worlds.World):
         """Further down pays more. From place 9 there is no way back, and 40 is the end."""
