@@ -6,10 +6,26 @@ reward, but not holding a place, such as a pole's balance: sooner or later every
 
 import numpy as np
 
+from fragile_plan.models.base import Model
+from fragile_plan.models.continuous import CorrelatedContinuous
 from fragile_plan.walkers import Walkers
 
 # The part of the range of rewards that counts as its top.
 _TOP = 0.05
+
+
+def follow_leaders(
+    walkers: Walkers, model: Model, outlook: np.ndarray, reward_range: tuple[float, float], key: int
+) -> None:
+    """Select as ``Walkers.balance`` does, but let the clones copy their leaders, if any."""
+    leaders = draw_leaders(walkers, outlook, reward_range, key)
+    ancestors = walkers._select(key, outlook)
+    led = walkers.states.will_clone & (leaders >= 0)
+    ancestors[led] = walkers.states.compas_clone[led] = leaders[led]
+    walkers._cloner.apply(ancestors)
+    if isinstance(model, CorrelatedContinuous):
+        # Many copies of one walker are no use if they all push the same way.
+        model.restyle(walkers.model_states, led)
 
 
 def draw_leaders(

@@ -13,11 +13,10 @@ from fragile_plan.critic import add_estimates
 from fragile_plan.errors import InvalidValueError
 from fragile_plan.kernels.history import allot_steps, find_twins, survey
 from fragile_plan.kernels.random import make_key
-from fragile_plan.leaders import draw_leaders
+from fragile_plan.leaders import follow_leaders
 from fragile_plan.memory import check_fits
 from fragile_plan.models.base import KeyedModel, Model, whole_dts
 from fragile_plan.models.choose import is_puzzle, make_model
-from fragile_plan.models.continuous import CorrelatedContinuous
 from fragile_plan.models.dt import ConstantDt, DtSampler
 from fragile_plan.outlook import Outlook
 from fragile_plan.run import Run
@@ -242,14 +241,10 @@ class Swarm(Run):
     def _balance(self, key: int) -> None:
         walkers, outlook = self.walkers, self._outlook
         values = outlook.values(walkers.env_states) if outlook else None
-        if outlook is None or values is None or not self.settings.follow_leaders:
+        if outlook and values is not None and self.settings.follow_leaders:
+            follow_leaders(walkers, self.model, values, outlook.reward_range, key)
+        else:
             walkers.balance(key, values)
-            return
-        leaders = draw_leaders(walkers, values, outlook.reward_range, key)
-        walkers.balance(key, values, leaders)
-        if isinstance(self.model, CorrelatedContinuous):
-            # Many copies of one walker are no use if they all push the same way.
-            self.model.restyle(walkers.model_states, walkers.states.will_clone & (leaders >= 0))
 
     def _end_old_lines(self, key: int) -> None:
         """Replace those who parted from the best walker long ago. Niching alone never would."""

@@ -199,23 +199,14 @@ class Walkers:
             merits = np.where(self.finished(), merits, merits * steps.max() / np.maximum(steps, 1))
         return np.where(np.isfinite(merits), merits, -np.inf)
 
-    def balance(
-        self,
-        key: int | None = None,
-        outlook: np.ndarray | None = None,
-        leaders: np.ndarray | None = None,
-    ) -> None:
+    def balance(self, key: int | None = None, outlook: np.ndarray | None = None) -> None:
         """Score the walkers, then let the worse ones and the dead become copies of better ones.
 
         Args:
             key: Fixes the random draws. By default it follows from the seed and the epoch.
             outlook: (n,) reward expected from here on, added to the returns for this selection.
-            leaders: (n,) whom each walker copies if it clones, or -1 for its own companion.
         """
         ancestors = self._select(key, outlook)
-        if leaders is not None:
-            led = self.states.will_clone & (leaders >= 0)
-            ancestors[led] = self.states.compas_clone[led] = leaders[led]
         self._cloner.apply(ancestors)
 
     def _select(self, key: int | None, outlook: np.ndarray | None) -> np.ndarray:
