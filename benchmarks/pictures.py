@@ -17,7 +17,7 @@ from PIL import Image, ImageDraw
 
 import fragile_plan as fp
 from fragile_plan import viz
-from fragile_plan.video import write_video
+from fragile_plan.files.video import write_video
 
 GAME, SEED = "ALE/MsPacman-v5", 0
 HERO = Path(__file__).parents[1] / "docs" / "images" / "hero.gif"

@@ -26,9 +26,9 @@ from benchmarks.harness import (
     output_folders,
     run_jobs,
 )
-from fragile_plan.envs.pool.actors import import_ray
-from fragile_plan.envs.pool.process import launch_processes
-from fragile_plan.envs.pool.scheduler import Pool
+from fragile_plan.pool.actors import import_ray
+from fragile_plan.pool.process import launch_processes
+from fragile_plan.pool.scheduler import Pool
 
 PACMAN = {"env": "ALE/MsPacman-v5", "n_walkers": 64, "dt": 15}
 CHEETAH = {"env": "HalfCheetah-v5", "n_walkers": 256, "dt": 1}

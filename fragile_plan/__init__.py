@@ -4,28 +4,33 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from fragile_plan.bounds import Bounds
-from fragile_plan.callbacks import Callback, Checkpoint
+from fragile_plan.control.step_swarm import Decision, StepSwarm
 from fragile_plan.envs.base import Environment
 from fragile_plan.envs.check import check_env
 from fragile_plan.envs.compiled import CompiledEnvironment
 from fragile_plan.envs.function import Function
 from fragile_plan.envs.make import make_env
 from fragile_plan.envs.parallel import ParallelEnv, RayEnv
-from fragile_plan.errors import FragilePlanError
+from fragile_plan.errors import (
+    FileFormatError,
+    FragilePlanError,
+    InexactEnvironmentError,
+    WorkerError,
+)
 from fragile_plan.models.base import Model
 from fragile_plan.models.continuous import ContinuousUniform, NormalContinuous
 from fragile_plan.models.discrete import BinarySwap, DiscreteUniform
 from fragile_plan.models.dt import ConstantDt, GaussianDt, UniformDt
-from fragile_plan.result import Result
+from fragile_plan.population.walkers import StepWalkers, Walkers
 from fragile_plan.root_models import FollowBestModel, MajorityDiscreteModel, RootModel
+from fragile_plan.runs.callbacks import Callback, Checkpoint
+from fragile_plan.runs.result import Result
+from fragile_plan.search.swarm import Swarm
 from fragile_plan.states import StatesEnv, StatesModel, StatesWalkers
-from fragile_plan.step_swarm import Decision, StepSwarm
-from fragile_plan.swarm import Swarm
 from fragile_plan.version import __version__
-from fragile_plan.walkers import StepWalkers, Walkers
 
 if TYPE_CHECKING:
-    from fragile_plan.islands import Islands
+    from fragile_plan.islands.islands import Islands
     from fragile_plan.learning import ExpertIteration
     from fragile_plan.optimize import FunctionMapper, MinimizerWrapper, minimize, scipy_method
 
@@ -35,7 +40,7 @@ _LAZY = {
     "MinimizerWrapper": "optimize",
     "minimize": "optimize",
     "scipy_method": "optimize",
-    "Islands": "islands",
+    "Islands": "islands.islands",
     "ExpertIteration": "learning",
 }
 
@@ -51,11 +56,13 @@ __all__ = [
     "DiscreteUniform",
     "Environment",
     "ExpertIteration",
+    "FileFormatError",
     "FollowBestModel",
     "FragilePlanError",
     "Function",
     "FunctionMapper",
     "GaussianDt",
+    "InexactEnvironmentError",
     "Islands",
     "MajorityDiscreteModel",
     "MinimizerWrapper",
@@ -73,6 +80,7 @@ __all__ = [
     "Swarm",
     "UniformDt",
     "Walkers",
+    "WorkerError",
     "__version__",
     "check_env",
     "make_env",

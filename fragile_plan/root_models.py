@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from fragile_plan.errors import InvalidValueError
+from fragile_plan.population.walkers import StepWalkers
 from fragile_plan.states import StatesEnv, StatesModel
-from fragile_plan.walkers import StepWalkers
 
 
 class RootModel(ABC):

@@ -8,7 +8,7 @@ import signal
 
 import pytest
 
-from fragile_plan.envs.pool.actors import loopback_settings
+from fragile_plan.pool.actors import loopback_settings
 
 
 class LoopbackCluster:

@@ -12,10 +12,10 @@ from typing import Any
 
 import click
 
-from fragile_plan.callbacks import Checkpoint
 from fragile_plan.errors import InvalidValueError
-from fragile_plan.run import Run
-from fragile_plan.settings import Stops
+from fragile_plan.runs.callbacks import Checkpoint
+from fragile_plan.runs.run import Run
+from fragile_plan.runs.settings import Stops
 
 Decorator = Callable[[Any], Any]
 

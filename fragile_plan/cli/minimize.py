@@ -8,11 +8,11 @@ import click
 import numpy as np
 
 from fragile_plan import checks
-from fragile_plan.archive import atomic_write
 from fragile_plan.bounds import Bounds, as_bounds
 from fragile_plan.cli import common
 from fragile_plan.envs.function import Function
 from fragile_plan.errors import InvalidValueError
+from fragile_plan.files.container import atomic_write
 from fragile_plan.optimize.api import optimize_result
 from fragile_plan.optimize.functions import FUNCTIONS, KnownFunction, LennardJones
 from fragile_plan.optimize.mapper import FunctionMapper

@@ -8,13 +8,13 @@ import click
 
 from fragile_plan.checks import check_option_names
 from fragile_plan.cli import common
+from fragile_plan.control.step_swarm import StepSwarm
 from fragile_plan.envs.base import Environment
 from fragile_plan.envs.check import check_env
 from fragile_plan.envs.make import make_env
-from fragile_plan.result import Result
-from fragile_plan.step_swarm import StepSwarm
-from fragile_plan.swarm import Swarm
-from fragile_plan.video import check_video_path
+from fragile_plan.files.video import check_video_path
+from fragile_plan.runs.result import Result
+from fragile_plan.search.swarm import Swarm
 
 _env_options = common.pairs_option(
     "--env-option", "env_options", "An argument of make_env, such as is_slippery=False."

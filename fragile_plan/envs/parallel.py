@@ -12,10 +12,10 @@ from fragile_plan.checks import check_int
 from fragile_plan.envs._shares import Kept, Share, is_opaque, split
 from fragile_plan.envs.base import Environment
 from fragile_plan.envs.make import make_env
-from fragile_plan.envs.pool.actors import cluster_cores, import_ray, launch_actors
-from fragile_plan.envs.pool.process import launch_processes, usable_cores
-from fragile_plan.envs.pool.scheduler import Pool, Worker, check_timeout
 from fragile_plan.errors import InvalidValueError
+from fragile_plan.pool.actors import cluster_cores, import_ray, launch_actors
+from fragile_plan.pool.process import launch_processes, usable_cores
+from fragile_plan.pool.scheduler import Pool, Worker, check_timeout
 from fragile_plan.states import StateDict, StatesEnv, StatesModel
 
 _PICKLING_ERRORS = (pickle.PickleError, TypeError, ValueError, AttributeError, RuntimeError)

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from fragile_plan.checkpoint import env_source
 from fragile_plan.envs.make import from_recipe
 from fragile_plan.envs.workers import with_workers
 from fragile_plan.errors import InvalidValueError
@@ -21,6 +20,7 @@ from fragile_plan.learning.games.matrix import MatrixGame
 from fragile_plan.learning.policies import Categorical, PolicyForm
 from fragile_plan.learning.settings import TrainingSettings
 from fragile_plan.learning.tasks import Tasks
+from fragile_plan.runs.checkpoint import env_source
 
 GAMES: dict[str, Callable[..., Game]] = {
     "tic-tac-toe": TicTacToe,

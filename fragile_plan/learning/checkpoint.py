@@ -3,8 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
-from fragile_plan.archive import OptionalPickle, PathLike, Unloaded, read_archive, write_archive
 from fragile_plan.errors import FileFormatError
+from fragile_plan.files.container import (
+    OptionalPickle,
+    PathLike,
+    Unloaded,
+    read_container,
+    write_container,
+)
 from fragile_plan.learning.arenas import from_source
 from fragile_plan.learning.curricula.factory import make_curriculum
 
@@ -17,12 +23,12 @@ _PARTS = ("env_or_tasks", "curriculum", "network")
 def write_checkpoint(path: PathLike, parts: Mapping[str, Any], state: dict[str, Any]) -> None:
     """Save the state, and each of ``_PARTS`` as a recipe or an object."""
     content = {name: OptionalPickle(parts[name]) for name in _PARTS}
-    write_archive(path, KIND, _VERSION, content | {"state": state})
+    write_container(path, KIND, _VERSION, content | {"state": state})
 
 
 def read_state(path: PathLike, allow_pickle: bool = False) -> dict[str, Any]:
     """Return the content of a checkpoint, whose ``state`` is for ``load_state_dict``."""
-    _, content = read_archive(path, KIND, newest_version=_VERSION, allow_pickle=allow_pickle)
+    _, content = read_container(path, KIND, newest_version=_VERSION, allow_pickle=allow_pickle)
     if not isinstance(content, dict) or {*_PARTS, "state"} - content.keys():
         raise FileFormatError(f"{path} does not hold a whole {KIND}.")
     return content

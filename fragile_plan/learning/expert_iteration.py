@@ -16,10 +16,9 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 import numpy as np
 
 from fragile_plan import checks
-from fragile_plan.archive import PathLike
-from fragile_plan.callbacks import deferred
 from fragile_plan.envs.workers import check_workers
 from fragile_plan.errors import FileFormatError, InvalidValueError
+from fragile_plan.files.container import PathLike
 from fragile_plan.kernels.random import make_key
 from fragile_plan.learning import checkpoint
 from fragile_plan.learning.arenas import Arena
@@ -39,6 +38,7 @@ from fragile_plan.learning.stateful import Commit, Stateful, assign
 from fragile_plan.learning.stats.actor import chunk_stats
 from fragile_plan.learning.stats.stats import Sink, Stats
 from fragile_plan.learning.trainer import Trainer
+from fragile_plan.runs.callbacks import deferred
 
 if TYPE_CHECKING:
     import torch

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fragile_plan.control.scout import Scout
 from fragile_plan.envs.base import Environment
 from fragile_plan.learning.guidance import Guide, NetworkCritic, NetworkModel
 from fragile_plan.learning.settings import TrainingSettings
-from fragile_plan.scout import Scout
 from fragile_plan.states import StatesEnv
 
 

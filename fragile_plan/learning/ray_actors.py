@@ -7,13 +7,13 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Any
 
 from fragile_plan.checks import check_float
-from fragile_plan.envs.pool.actors import cluster_cores, connect, import_ray, launch_actors
-from fragile_plan.envs.pool.scheduler import Pool
 from fragile_plan.errors import WorkerError
 from fragile_plan.learning.arenas import Arena
 from fragile_plan.learning.frozen import Frozen, Params
 from fragile_plan.learning.harvest import Harvest
 from fragile_plan.learning.storage import CentralActorStorage
+from fragile_plan.pool.actors import cluster_cores, connect, import_ray, launch_actors
+from fragile_plan.pool.scheduler import Pool
 
 
 def remote_storage(network_params: Any, *, num_cpus: float = 0, **options: Any) -> Any:

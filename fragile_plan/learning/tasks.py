@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fragile_plan.checkpoint import pack_env_states, unpack_env_states
 from fragile_plan.envs.base import Environment
 from fragile_plan.errors import InvalidValueError
 from fragile_plan.learning.arrays import check_array
 from fragile_plan.learning.policies import policy_form
 from fragile_plan.learning.settings import TrainingSettings
 from fragile_plan.learning.stateful import Commit, Stateful, assign
+from fragile_plan.runs.checkpoint import pack_env_states, unpack_env_states
 from fragile_plan.states import StatesEnv, StatesModel
 
 # Where nothing else limits an episode, a policy that goes in circles must not play for ever.

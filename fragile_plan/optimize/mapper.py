@@ -11,7 +11,6 @@ import numpy as np
 
 from fragile_plan import checks
 from fragile_plan.bounds import Bounds
-from fragile_plan.checkpoint import pack_population, unpack_population
 from fragile_plan.envs.base import Environment
 from fragile_plan.envs.function import Function, start_box
 from fragile_plan.errors import InvalidValueError
@@ -22,9 +21,10 @@ from fragile_plan.optimize.niches import clone_but_spare_leaders, distinct
 from fragile_plan.optimize.searches.base import Scene
 from fragile_plan.optimize.trials import Trials, checked_trials
 from fragile_plan.optimize.wrapper import MinimizerWrapper
-from fragile_plan.run import Run
-from fragile_plan.settings import Options
-from fragile_plan.swarm import Swarm
+from fragile_plan.runs.checkpoint import pack_population, unpack_population
+from fragile_plan.runs.run import Run
+from fragile_plan.runs.settings import Options
+from fragile_plan.search.swarm import Swarm
 
 EVALS_PER_AXIS = 2000
 # Epochs in a row that may propose nothing inside the domain.

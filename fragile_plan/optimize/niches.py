@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from fragile_plan.optimize.searches.base import Scene
-from fragile_plan.walkers import Walkers
+from fragile_plan.population.walkers import Walkers
 
 
 def clone_but_spare_leaders(walkers: Walkers, values: np.ndarray, key: int) -> np.ndarray:

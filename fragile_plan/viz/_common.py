@@ -9,7 +9,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from fragile_plan.envs.function import Function
 from fragile_plan.errors import InvalidValueError
-from fragile_plan.walkers import Walkers
+from fragile_plan.population.walkers import Walkers
 
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.
 WALKERS, BEST, FADED = "#0072B2", "#D55E00", "#C4C4C4"

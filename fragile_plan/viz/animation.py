@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
-from fragile_plan.archive import PathLike
 from fragile_plan.errors import InvalidValueError
-from fragile_plan.video import check_video_path, write_video
+from fragile_plan.files.container import PathLike
+from fragile_plan.files.video import check_video_path, write_video
 from fragile_plan.viz._common import axes_or_new
 from fragile_plan.viz._places import Snapshot
 from fragile_plan.viz.landscape import add_markers, plot_landscape

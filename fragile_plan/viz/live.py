@@ -18,11 +18,11 @@ from matplotlib.transforms import Bbox
 from PIL import Image
 
 from fragile_plan import checks
-from fragile_plan.callbacks import Callback
+from fragile_plan.control.step_swarm import StepSwarm
 from fragile_plan.errors import InvalidValueError, MissingExtraError
-from fragile_plan.result import Result
-from fragile_plan.run import Run
-from fragile_plan.step_swarm import StepSwarm
+from fragile_plan.runs.callbacks import Callback
+from fragile_plan.runs.result import Result
+from fragile_plan.runs.run import Run
 from fragile_plan.viz._common import function_of
 from fragile_plan.viz.landscape import plot_landscape, plot_walkers
 from fragile_plan.viz.search import plot_action_weights, plot_histogram, plot_history

@@ -6,9 +6,9 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from fragile_plan.checks import check_choice, check_int
+from fragile_plan.control.step_swarm import StepSwarm
 from fragile_plan.errors import InvalidValueError
-from fragile_plan.step_swarm import StepSwarm
-from fragile_plan.tree import Tree
+from fragile_plan.population.tree import Tree
 from fragile_plan.viz._common import (
     BEST,
     FADED,

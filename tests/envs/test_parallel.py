@@ -15,9 +15,9 @@ from fragile_plan.envs._shares import split
 from fragile_plan.envs.base import Environment
 from fragile_plan.envs.function import Function
 from fragile_plan.envs.parallel import ParallelEnv, PooledEnv
-from fragile_plan.envs.pool import scheduler
 from fragile_plan.envs.workers import with_workers
 from fragile_plan.errors import InvalidValueError, WorkerError
+from fragile_plan.pool import scheduler
 from fragile_plan.states import StatesEnv, StatesModel, object_array
 from tests.envs.faulty import (
     Faulty,

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from fragile_plan.envs.parallel import RayEnv
-from fragile_plan.envs.pool.actors import loopback_settings
 from fragile_plan.envs.workers import with_workers
 from fragile_plan.errors import WorkerError
+from fragile_plan.pool.actors import loopback_settings
 from tests.envs.faulty import (
     Faulty,
     StubbornError,
@@ -104,7 +104,7 @@ def test_a_killed_actor_s_batch_is_done_again(env):
 
 
 def test_actors_that_no_node_can_hold_are_an_error(ray_cluster, monkeypatch):  # noqa: F811
-    monkeypatch.setattr("fragile_plan.envs.pool.scheduler._START_SECONDS", 0.5)
+    monkeypatch.setattr("fragile_plan.pool.scheduler._START_SECONDS", 0.5)
     with (
         RayEnv(Faulty(), 1, actor_options={"resources": {"abacus": 1}}) as env,
         pytest.raises(WorkerError, match="no room for an actor"),

@@ -10,8 +10,8 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from fragile_plan.archive import read_archive, write_archive
 from fragile_plan.envs.actions import ActionFormat
+from fragile_plan.files.container import read_container, write_container
 from fragile_plan.states import StatesModel
 
 
@@ -246,10 +246,10 @@ def assert_follows(env, stock, n_moves, *, seed=3, dt=1, policy=None):
 
 def assert_portable(env, walker, folder):
     """A state goes on alike in an unpickled environment, by way of a file with no pickle in it."""
-    write_archive(folder / "states", "test", 1, env.pack_states(walker.states))
+    write_container(folder / "states", "test", 1, env.pack_states(walker.states))
     other = cloudpickle.loads(cloudpickle.dumps(env))
     loaded = walker.copy()
-    _, packed = read_archive(folder / "states", "test", newest_version=1)
+    _, packed = read_container(folder / "states", "test", newest_version=1)
     loaded.update(states=other.unpack_states(packed))
     action = random_actions(env, 1)[0]
     ours, theirs = hold(env, walker, action, 3), hold(other, loaded, action, 3)

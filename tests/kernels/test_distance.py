@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 
 from fragile_plan._judo import judo
-from fragile_plan.distances import as_rows
 from fragile_plan.kernels.distance import (
     companion_distances,
     nearest_better_distances,
     standardise,
 )
+from fragile_plan.population.distances import as_rows
 from tests.kernels.plain import plain_distances
 
 

@@ -5,7 +5,7 @@ import copy
 import numpy as np
 import pytest
 
-from fragile_plan.cloning import Cloner
+from fragile_plan.population.cloning import Cloner
 from fragile_plan.states import States, object_array
 
 

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import fragile_plan as fp
-from fragile_plan.archive import read_archive, write_archive
 from fragile_plan.errors import FileFormatError
+from fragile_plan.files.container import read_container, write_container
 from fragile_plan.learning import JsonLinesSink, MatrixGame, TicTacToe, make_curriculum
 from fragile_plan.learning.progress import Progress
 from tests.learning.helpers import assert_same
@@ -265,9 +265,9 @@ class TestCheckpoints:
 
     def test_a_checkpoint_without_its_curriculum_is_an_error(self, tmp_path):
         trained("matrix", 1, SMALL_GAME).save(path := tmp_path / "run.fmc")
-        _, content = read_archive(path, "training checkpoint", newest_version=1)
+        _, content = read_container(path, "training checkpoint", newest_version=1)
         del content["state"]["curriculum"]
-        write_archive(path, "training checkpoint", 1, content)
+        write_container(path, "training checkpoint", 1, content)
         with pytest.raises(FileFormatError, match="curriculum"):
             ExpertIteration.load(path)
 

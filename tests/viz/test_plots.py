@@ -6,7 +6,7 @@ import pytest
 
 import fragile_plan as fp
 from fragile_plan.optimize import FunctionMapper
-from fragile_plan.tree import Tree
+from fragile_plan.population.tree import Tree
 
 matplotlib = pytest.importorskip("matplotlib")
 viz = pytest.importorskip("fragile_plan.viz")

@@ -9,8 +9,8 @@ from fragile_plan.errors import InvalidValueError
 from fragile_plan.learning.replay.memory import RecordRing
 from fragile_plan.learning.replay.records import Experience
 from fragile_plan.learning.tasks import really_ended
+from fragile_plan.search.swarm import Swarm
 from fragile_plan.states import StatesEnv, StatesModel
-from fragile_plan.swarm import Swarm
 
 
 def fill_from_tree(memory: RecordRing, swarm: Any, paths: str = "best") -> int:

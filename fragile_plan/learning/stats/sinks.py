@@ -5,8 +5,8 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from fragile_plan.archive import PathLike
 from fragile_plan.errors import import_extra
+from fragile_plan.files.container import PathLike
 
 
 class JsonLinesSink:

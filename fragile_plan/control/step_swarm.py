@@ -1,0 +1,218 @@
+"""Playing an episode: before each real move, a swarm looks ahead and a root model decides."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar, Unpack
+
+import numpy as np
+
+from fragile_plan.checks import check_float
+from fragile_plan.control.budget import deadline_in
+from fragile_plan.control.decider import Decider
+from fragile_plan.control.decision import Decision
+from fragile_plan.control.futures import same_but_for_chance
+from fragile_plan.control.scout import Scout
+from fragile_plan.errors import InvalidValueError
+from fragile_plan.population.tree import Tree
+from fragile_plan.population.walkers import StepWalkers
+from fragile_plan.runs.checkpoint import pack_env_states, unpack_env_states
+from fragile_plan.runs.run import Run
+from fragile_plan.runs.settings import Settings, StepOptions, StepSettings
+from fragile_plan.states import StatesEnv
+
+_SAVED = ("_reward", "_rewarded_at", "_over")
+
+
+class StepSwarm(Run):
+    """Plays an episode decision by decision, never seeing the episode's own random future.
+
+    It takes the arguments of ``Swarm``, with ``max_epochs`` counting decisions, and these:
+
+    Keyword Args:
+        samples_per_step: The planning budget for each simulator step played, from which the
+            swarm's size and look-ahead follow. A run may borrow 30 decisions' worth ahead.
+        step_epochs: Epochs of look-ahead. With ``n_walkers`` too, no budget is needed; a decision
+            under chance then spends eight such swarms.
+        root_model: Turns the walkers into a move. By default, ``FollowBestModel``.
+        keep_swarm: Keep the walkers that agree with the move played, and only extend them.
+        revise: Spend spare samples on a fresh search from the root, and keep the better one.
+        prefer_sooner: Of two equal returns, prefer the one earned sooner.
+        average_chance: Look for chance, and if there is any, average over imagined futures.
+        pool_moves: Under chance, where observations recur and are the whole state, value moves
+            by the odds counted over all swarms of the episode.
+
+    Attributes:
+        decision: The last ``Decision``, or None before the first.
+    """
+
+    _settings_type: ClassVar[type[Settings]] = StepSettings
+    _file_kind: ClassVar[str] = "StepSwarm checkpoint"
+
+    def __init__(self, env: Any, model: Any = None, **options: Unpack[StepOptions]) -> None:
+        super().__init__(env, model, options)
+        self._decider = Decider(self.env, model, self.settings)
+        self.model, self.root_model = self.swarm.model, self._decider.root_model
+        self._default_stop = {"max_epochs": 10_000}
+        self._apply_stops()
+        self.reset()
+        self._decider.check_size(self._root)
+
+    def reset(self) -> None:
+        """Go back to the start of the episode, and forget everything."""
+        self._clear_counters()
+        self._decider.reset()
+        self._root = self.env.checked(self.env.reset(1, seed=self.settings.seed), 1)
+        self._actions: list[np.ndarray] = []
+        self._dts: list[int] = []
+        self._reward = 0.0 if self.settings.accumulate_rewards else float(self._root.rewards[0])
+        self._rewarded_at = 0
+        self._over: str | None = None
+        self.decision: Decision | None = None
+
+    def run_step(self) -> None:
+        """Make one decision and play it."""
+        if self._over is not None:
+            raise InvalidValueError(f"The episode is over ({self._over}). Call reset() first.")
+        seconds = self.settings.max_seconds
+        deadline = None if seconds is None else deadline_in(seconds - self.seconds)
+        decision = self.decision = self._decider.decide(self._root, self.epoch, deadline)
+        if self.swarm.rolled_over:
+            self._play_until_rollover()
+        else:
+            self._play(np.asarray(decision.action), decision.dt)
+            if self._over is None:
+                self._decider.keep_up(decision, self._root)
+        self._count_epoch()
+
+    def plan(self, live_env: Any, *, max_seconds: float | None = None) -> Decision:
+        """Decide the next move in your own environment, which is left untouched.
+
+        Play ``action`` for ``dt`` steps and call again: while the environment goes as simulated,
+        the look-ahead is kept. Call ``reset()`` between episodes to restart the budget.
+
+        Args:
+            live_env: The environment, or its state as a ``StatesEnv`` of one walker.
+            max_seconds: A deadline for this decision. By default, the option of that name.
+        """
+        seconds = self.settings.max_seconds
+        if max_seconds is not None:
+            seconds = check_float("max_seconds", max_seconds, above=0)
+        deadline = None if seconds is None else deadline_in(seconds)
+        state = live_env if isinstance(live_env, StatesEnv) else self.env.capture(live_env)
+        root = self.env.checked(state, 1).copy()
+        if root.oobs[0] or root.terminals[0]:
+            raise InvalidValueError("The episode has ended: reset the environment, then plan.")
+        if not same_but_for_chance(self.env, root, self._root):
+            self._decider.forget()
+        decision = self.decision = self._decider.decide(root, self.epoch, deadline)
+        self._decider.count_move(decision.dt)
+        expected = self._decider.anticipate(decision)
+        self._root = root if expected is None else expected
+        self.epoch += 1
+        return decision
+
+    def _play(self, action: np.ndarray, dt: int) -> None:
+        """Make a move in the real episode."""
+        root, taken = self.env.act(self._root.copy(), action, dt)
+        reward = float(root.rewards[0])
+        self._root = root
+        self._reward = self._reward + reward if self.settings.accumulate_rewards else reward
+        self._actions.append(action)
+        self._dts.append(taken)
+        self._decider.count_move(taken)
+        if reward:
+            self._rewarded_at = self._decider.steps
+        if root.oobs[0] or root.terminals[0]:
+            self._over = "finished" if root.terminals[0] else "dead"
+
+    def _play_until_rollover(self) -> None:
+        """End the episode on the best path, short of the score's rolling over."""
+        # Under chance that path belongs to an imagined future, so none of it is safe.
+        if not self.stochastic:
+            moves = list(zip(*self.swarm.leading_path(), strict=True))
+            fatal = self.walkers.env_states.oobs[self.walkers.get_best_index()]
+            for action, dt in moves[:-1] if fatal else moves:
+                self._play(action, int(dt))
+        self._over = "score_rollover"
+
+    def _change_stops(self, stops: Mapping[Any, Any]) -> None:
+        super()._change_stops(stops)
+        self._decider.settings = self.settings
+
+    def _own_stop_reason(self) -> str | None:
+        settings, decider = self.settings, self._decider
+        if self._over is not None:
+            return self._over
+        if settings.max_steps is not None and decider.steps >= settings.max_steps:
+            return "max_steps"
+        if settings.max_samples is not None and not decider.can_decide_within(settings.max_samples):
+            return "max_samples"
+        if settings.patience is not None and decider.steps - self._rewarded_at >= settings.patience:
+            return "stalled"
+        return None
+
+    def progress(self) -> tuple[float, float | None, str]:
+        settings = self.settings
+        if settings.max_epochs or settings.max_samples or settings.max_seconds:
+            return super().progress()
+        # The default stop is far beyond most episodes, so it would make a misleading total.
+        return self._decider.steps, settings.max_steps, "steps"
+
+    @property
+    def n_samples(self) -> int:
+        """Simulator steps spent searching since the last reset."""
+        return self._decider.budget.spent
+
+    @n_samples.setter
+    def n_samples(self, n_samples: int) -> None:
+        self._decider.budget.spent = n_samples
+
+    @property
+    def stochastic(self) -> bool:
+        """Whether chance has been seen to matter."""
+        return self._decider.stochastic
+
+    @property
+    def swarm(self) -> Scout:
+        """The swarm that looks ahead."""
+        return self._decider.scout
+
+    @property
+    def walkers(self) -> StepWalkers:
+        """That swarm's walkers. Their returns count from the root."""
+        return self.swarm.walkers
+
+    @property
+    def tree(self) -> Tree:
+        """That swarm's tree."""
+        return self.swarm.tree
+
+    @property
+    def best_reward(self) -> float:
+        """The return of the episode so far."""
+        return self._reward
+
+    @property
+    def best_obs(self) -> np.ndarray:
+        """The observation at the root."""
+        return self._root.observs[0]
+
+    @property
+    def best_state(self) -> Any:
+        """The simulator's state at the root."""
+        return self._root.states[0]
+
+    def _plan(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.array(self._actions), np.array(self._dts, dtype=np.int64)
+
+    def state_dict(self) -> dict[str, Any]:
+        state = super().state_dict() | self._decider.state_dict()
+        state["episode"] |= {name.lstrip("_"): getattr(self, name) for name in _SAVED}
+        return state | {"root": pack_env_states(self.env, self._root), "plan": self._plan()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._decider.load_state_dict(state)
+        for name in _SAVED:
+            setattr(self, name, state["episode"][name.lstrip("_")])
+        self._root = unpack_env_states(self.env, state["root"])
+        self._actions, self._dts = list(state["plan"][0]), state["plan"][1].tolist()

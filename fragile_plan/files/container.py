@@ -1,0 +1,194 @@
+"""The container of every saved file: versioned, checksummed, and written atomically.
+
+A file is a header, a JSON index, the raw data that the index describes, and a SHA-256 digest of
+all three. docs/file-formats.md gives the layout.
+"""
+
+import contextlib
+import hashlib
+import json
+import os
+import secrets
+import shutil
+import struct
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+from fragile_plan.errors import FileFormatError, FragilePlanError, InvalidValueError
+from fragile_plan.files.codec import Decoder, Encoder, OptionalPickle, Unloaded
+
+__all__ = [
+    "OptionalPickle",
+    "Unloaded",
+    "archive_kind",
+    "atomic_write",
+    "read_container",
+    "write_container",
+]
+
+PathLike = str | os.PathLike[str]
+
+# As in PNG, the first and last bytes show a transfer that treated the file as text.
+_MAGIC = b"\x89FMC\r\n\x1a\n"
+_LAYOUT = 1
+_KIND_SIZE = 32
+_FIELDS = struct.Struct(f"<8sI{_KIND_SIZE}sIQQ")  # magic, layout, kind, version, two sizes
+_CRC = struct.Struct("<I")
+_HEADER_SIZE = _FIELDS.size + _CRC.size
+_DIGEST_SIZE = 32
+_BLOCK_SIZE = 1 << 20
+
+
+class _Header(NamedTuple):
+    kind: str
+    version: int
+    index_size: int
+    data_size: int
+
+
+@contextlib.contextmanager
+def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
+    """Yield a binary file that replaces ``path`` only once it is whole and on the disk.
+
+    Missing folders are made. After any failure, ``path`` is as it was.
+    """
+    target = Path(os.path.realpath(_as_path(path)))  # A link stays a link.
+    if target.exists() and not target.is_file():
+        raise InvalidValueError(f"Cannot save to {path}, which is not a file: name a file.")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    temporary = target.with_name(f".{target.name[:48]}.{secrets.token_hex(6)}.tmp")
+    try:
+        with open(temporary, "xb") as file:
+            if target.exists():
+                shutil.copymode(target, temporary)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(temporary, target)
+    except OSError as error:
+        if error.errno is not None and error.filename in (None, str(temporary)):
+            error.filename = os.fspath(path)
+        raise
+    finally:
+        with contextlib.suppress(OSError):  # Gone after the rename, or never made.
+            temporary.unlink()
+    _sync_folder(target.parent)
+
+
+def write_container(path: PathLike, kind: str, version: int, content: Any) -> None:
+    """Save ``content`` as a file of the given kind.
+
+    Args:
+        path: The file to write or replace.
+        kind: What the file holds, in at most 32 ASCII characters.
+        version: The version of that kind's content.
+        content: Dicts, lists, tuples, sets and deques of None, numbers, text, bytes, and NumPy
+            arrays and scalars. An object that appears twice is stored once, and read back as one.
+            Anything else is pickled; see ``OptionalPickle``.
+    """
+    if not (kind.isascii() and 0 < len(kind) <= _KIND_SIZE):
+        raise InvalidValueError(f"kind={kind!r}: use 1 to {_KIND_SIZE} ASCII characters.")
+    encoder = Encoder()
+    root = encoder.encode(content)
+    index = json.dumps([encoder.nodes, root], separators=(",", ":"), allow_nan=False).encode()
+    data_size = sum(len(blob) for blob in encoder.blobs)
+    fields = _FIELDS.pack(_MAGIC, _LAYOUT, kind.encode(), version, len(index), data_size)
+    digest = hashlib.sha256()
+    with atomic_write(path) as file:
+        for part in (fields, _CRC.pack(zlib.crc32(fields)), index, *encoder.blobs):
+            file.write(part)
+            digest.update(part)
+        file.write(digest.digest())
+
+
+def read_container(
+    path: PathLike, kind: str, *, newest_version: int, allow_pickle: bool = False
+) -> tuple[int, Any]:
+    """Return the version and the content of a file that ``write_container`` saved.
+
+    No code from the file runs unless ``allow_pickle`` is True.
+
+    Raises:
+        FileFormatError: The file is foreign, cut off, damaged, of another kind, newer than
+            ``newest_version``, or holds a pickle that is needed and not allowed.
+    """
+    with open(_as_path(path), "rb") as file:
+        header = _read_header(file, path)
+        if header.kind != kind:
+            raise FileFormatError(f"{path} holds a {header.kind}, not a {kind}.")
+        if header.version > newest_version:
+            raise _newer(path, f"{kind} format {header.version}", newest_version)
+        _check_body(file, path, header)
+        file.seek(_HEADER_SIZE)
+        index = file.read(header.index_size)
+        decoder = Decoder(file, header.data_size, str(path), allow_pickle=allow_pickle is True)
+        try:
+            return header.version, decoder.decode(*json.loads(index))
+        except FragilePlanError:
+            raise
+        except (ValueError, TypeError, LookupError, OverflowError, RecursionError) as error:
+            raise FileFormatError(f"{path} is damaged: its index is invalid ({error}).") from error
+
+
+def archive_kind(path: PathLike) -> str:
+    """Return the kind of a saved file, reading only its header."""
+    with open(_as_path(path), "rb") as file:
+        return _read_header(file, path).kind
+
+
+def _as_path(path: Any) -> str:
+    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
+        raise InvalidValueError(f"path={path!r}: pass the name of a file.")
+    return os.path.expanduser(path)
+
+
+def _sync_folder(folder: Path) -> None:
+    """Make a rename last through a power cut. Windows and some file systems cannot."""
+    with contextlib.suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def _read_header(file: BinaryIO, path: PathLike) -> _Header:
+    raw = file.read(_HEADER_SIZE)
+    if not raw:
+        raise FileFormatError(f"{path} is empty.")
+    if not _MAGIC.startswith(raw[: len(_MAGIC)]):
+        if b"FMC" in raw[:6]:
+            raise FileFormatError(f"{path} is damaged, perhaps by being copied as text.")
+        raise FileFormatError(f"{path} is not a fragile_plan file: it starts with {raw[:8]!r}.")
+    if len(raw) < _HEADER_SIZE:
+        raise FileFormatError(f"{path} is cut off: it ends inside its header.")
+    _, layout, kind, version, index_size, data_size = _FIELDS.unpack_from(raw)
+    if _CRC.unpack_from(raw, _FIELDS.size)[0] != zlib.crc32(raw[: _FIELDS.size]):
+        raise FileFormatError(f"{path} is damaged: its header does not match its checksum.")
+    if layout > _LAYOUT:
+        raise _newer(path, f"container layout {layout}", _LAYOUT)
+    return _Header(kind.rstrip(b"\0").decode("ascii", "replace"), version, index_size, data_size)
+
+
+def _check_body(file: BinaryIO, path: PathLike, header: _Header) -> None:
+    """Compare the declared sizes with the file's, then its digest with its bytes."""
+    body_size = _HEADER_SIZE + header.index_size + header.data_size
+    expected, actual = body_size + _DIGEST_SIZE, os.fstat(file.fileno()).st_size
+    if actual != expected:
+        fault = "cut off" if actual < expected else "damaged"
+        raise FileFormatError(f"{path} is {fault}: it has {actual:,} bytes, not {expected:,}.")
+    digest = hashlib.sha256()
+    file.seek(0)
+    for start in range(0, body_size, _BLOCK_SIZE):
+        digest.update(file.read(min(_BLOCK_SIZE, body_size - start)))
+    if file.read(_DIGEST_SIZE) != digest.digest():
+        raise FileFormatError(f"{path} is damaged: its content does not match its checksum.")
+
+
+def _newer(path: PathLike, found: str, newest: int) -> FileFormatError:
+    return FileFormatError(
+        f"{path} is from a newer release: it has {found}, and this one reads up to {newest}. "
+        "Upgrade with: pip install --upgrade fragile_plan"
+    )

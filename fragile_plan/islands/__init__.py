@@ -1,0 +1,1 @@
+"""Several swarms that search apart, and now and then exchange their best walkers."""

@@ -1,0 +1,235 @@
+"""Several swarms on one problem, which exchange their best walkers at intervals."""
+
+import dataclasses
+import math
+from functools import partial
+from typing import Any, ClassVar, Unpack
+
+import numpy as np
+
+from fragile_plan.checks import check_int
+from fragile_plan.envs.base import Environment
+from fragile_plan.envs.function import Function
+from fragile_plan.envs.make import make_env
+from fragile_plan.errors import InvalidValueError
+from fragile_plan.islands.exchange import (
+    MinimisingIsland,
+    Order,
+    PlanningIsland,
+    Report,
+    freeze,
+    run_round,
+    thaw,
+)
+from fragile_plan.pool.actors import cluster_cores, launch_actors
+from fragile_plan.pool.process import launch_processes
+from fragile_plan.pool.scheduler import Pool, check_timeout
+from fragile_plan.runs.result import Result
+from fragile_plan.runs.run import Run
+from fragile_plan.runs.settings import Options
+
+# The stops that each island applies by itself. The others are shared out round by round.
+_ISLAND_STOPS = ("max_steps", "reward_limit", "patience")
+_MINIMISING = {"minimize": True, "accumulate_rewards": False}
+_START_OPTIONS = ("x0", "start_same_pos")
+
+
+class Islands(Run):
+    """Swarms that search apart, and pass their best walkers round a ring at intervals.
+
+    It takes the arguments of ``Swarm``, or those of ``FunctionMapper`` if ``env`` is a
+    ``Function``, and has the same ``run``, ``resume``, ``save`` and ``load``.
+
+    ``n_walkers`` and ``max_epochs`` are for each island, and ``max_samples`` is for all together.
+    Callbacks are called after each round. The result does not depend on ``workers``.
+
+    Args:
+        n_islands: The number of swarms. Use one for each core.
+        interval: Epochs in a round, after which walkers migrate.
+        n_migrants: Walkers that each island sends. By default, an eighth of them.
+        timeout: Seconds after which an island's round counts as hung, as for ``ParallelEnv``.
+
+    Keyword Args:
+        workers: "ray", the default, gives each island an actor while the cluster has CPUs. A
+            number uses that many processes, and 1 runs the islands in turn in this one.
+    """
+
+    _file_kind: ClassVar[str] = "Islands checkpoint"
+
+    def __init__(
+        self,
+        env: Any,
+        model: Any = None,
+        *,
+        n_islands: int = 4,
+        interval: int = 32,
+        n_migrants: int | None = None,
+        timeout: float | None = None,
+        **options: Unpack[Options],
+    ) -> None:
+        self.n_islands = check_int("n_islands", n_islands)
+        self.interval = check_int("interval", interval)
+        self.timeout = check_timeout(timeout)
+        self._pool: Pool | None = None
+        simulator = make_env(env).unwrapped
+        kind: Any = PlanningIsland
+        given: dict[str, Any] = {"workers": "ray", **options}
+        self._start: dict[str, Any] = {}
+        if isinstance(simulator, Function):
+            kind, given = MinimisingIsland, _MINIMISING | given
+            self._start = {name: given.pop(name) for name in _START_OPTIONS if name in given}
+        super().__init__(simulator, model, given)
+        self.env = simulator  # The workers run whole swarms, not batches.
+        self._owns_env = not isinstance(env, Environment)
+        build = partial(kind, simulator, model, **self._island_options())
+        self._build, self._island = (build,), build()
+        size = self._island.n_walkers
+        self.n_migrants = (
+            size // 8 or size // 2 if n_migrants is None else check_int("n_migrants", n_migrants, 0)
+        )
+        if self.n_migrants >= size:
+            raise InvalidValueError(
+                f"n_migrants={n_migrants} would replace a whole island: use fewer than {size}."
+            )
+        self._default_stop = self._island._default_stop
+        self._apply_stops()
+        self.reset()
+
+    def _island_options(self) -> dict[str, Any]:
+        options = self.settings.as_options() | {"workers": 1, "callbacks": None, "show_pbar": False}
+        if options["max_samples"] is not None:  # The default size follows from it.
+            options["max_samples"] = max(options["max_samples"] // self.n_islands, 1)
+        return options | self._start
+
+    def _apply_stops(self) -> None:
+        if self.settings.max_samples is not None:
+            check_int("max_samples", self.settings.max_samples, minimum=self.n_islands)
+        super()._apply_stops()
+
+    def reset(self) -> None:
+        """Put every island at the start, and forget everything."""
+        self._clear_counters()
+        self.n_samples = 0
+        self._reports: list[Report] = []
+        self._halted: str | None = None
+
+    def run_step(self) -> None:
+        """Run one round: each island takes in its neighbour's best, then runs its epochs."""
+        reports = self._carry_out(self._orders())
+        epochs = [report.epoch for report in reports]
+        before = [report.epoch for report in self._reports] or [0] * self.n_islands
+        self._reports = reports
+        self.n_samples = sum(report.n_samples for report in reports)
+        self._replayed_before = self.env.n_replayed - sum(report.n_replayed for report in reports)
+        self._halted = self._reason_to_halt()
+        self._count_epoch()
+        self.epoch += int(np.subtract(epochs, before).max()) - 1
+
+    def _orders(self) -> list[Order]:
+        limits, n = self._limits, self.n_islands
+        # A round that a stop cut short is finished first, so that resuming changes nothing.
+        done = self.epoch % self.interval
+        epochs = int(min(self.interval - done, (limits["max_epochs"] or math.inf) - self.epoch))
+        samples = seconds = None
+        if limits["max_samples"] is not None:
+            samples = max(limits["max_samples"] - self.n_samples, 0) // n
+        if limits["max_seconds"] is not None:
+            turns = math.ceil(n / self._n_workers())
+            seconds = max(limits["max_seconds"] - self.seconds, 1e-3) / turns
+        stops = {name: getattr(self.settings, name) for name in _ISLAND_STOPS}
+        rest = (self.n_migrants if n > 1 else 0, epochs, samples, seconds, stops)
+        if not self._reports:
+            return [Order(number, None, None, *rest) for number in range(n)]
+        migrants = [None if done else report.emigrants for report in self._reports]
+        return [
+            Order(number, report.frozen, migrants[number - 1], *rest)
+            for number, report in enumerate(self._reports)
+        ]
+
+    def _n_workers(self) -> int:
+        if self._pool is not None:
+            return self._pool.size
+        workers = self.settings.workers
+        return min(self.n_islands, cluster_cores() if workers == "ray" else workers)
+
+    def _carry_out(self, orders: list[Order]) -> list[Report]:
+        if self.settings.workers == 1:
+            return [run_round(self._island, order) for order in orders]
+        if self._pool is None:
+            size = self._n_workers()
+            launch: Any = partial(launch_processes, pool_size=size)
+            if self.settings.workers == "ray":
+                launch = partial(launch_actors, options={})
+            self._pool = Pool(launch, size, self._build, self.timeout)
+        tasks = [(run_round, order) for order in orders]
+        return self._pool.map(tasks, [order.epochs for order in orders])
+
+    def _reason_to_halt(self) -> str | None:
+        """Return why the islands cannot go on, if none of them can."""
+        reasons = [report.stop_reason for report in self._reports]
+        if "score_rollover" in reasons:
+            return "score_rollover"
+        if {"max_epochs", "max_seconds"} & set(reasons):
+            return None
+        return "max_samples" if "max_samples" in reasons else self._best().stop_reason
+
+    def _change_stops(self, stops: Any) -> None:
+        super()._change_stops(stops)
+        self._halted = None
+
+    def _own_stop_reason(self) -> str | None:
+        return self._halted
+
+    def _best(self) -> Any:
+        """Return the report of the island with the best path."""
+        if not self._reports:
+            self._island.begin(0)
+            return self._island.result()
+        return max(self._reports, key=lambda report: report.standing)
+
+    @property
+    def best_reward(self) -> float:
+        """The return of the best path that any island has seen."""
+        return self._best().reward
+
+    @property
+    def best_obs(self) -> np.ndarray:
+        """The observation at which that path ends."""
+        return self._best().observation
+
+    @property
+    def island_rewards(self) -> np.ndarray:
+        """(n_islands,) each island's best return. Empty before the first round."""
+        return np.array([report.reward for report in self._reports])
+
+    def _plan(self) -> tuple[np.ndarray, np.ndarray]:
+        best = self._best()
+        return best.actions, best.dts
+
+    def _own_options(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("n_islands", "interval", "n_migrants")}
+
+    def result(self) -> Result:
+        """Return the best plan of all islands, with the samples that all have spent."""
+        result = super().result()
+        return dataclasses.replace(result, settings=result.settings | self._own_options())
+
+    def _arguments(self) -> dict[str, Any]:
+        return super()._arguments() | self._own_options() | self._start | {"timeout": self.timeout}
+
+    def state_dict(self) -> dict[str, Any]:
+        islands = [report._asdict() | {"frozen": thaw(report.frozen)} for report in self._reports]
+        return super().state_dict() | {"islands": islands, "halted": self._halted}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._halted = state["halted"]
+        self._reports = [
+            Report(**island | {"frozen": freeze(island["frozen"])}) for island in state["islands"]
+        ]
+
+    def close(self) -> None:
+        """End the workers, and close an environment that this run made."""
+        if self._pool is not None:
+            self._pool.close()
+        super().close()

@@ -1,0 +1,196 @@
+"""Workers that are fresh interpreters on this machine, spoken to through their standard streams.
+
+``multiprocessing`` would run the user's script again in each worker, and the executors built on it
+lose every worker when one dies or has to be killed.
+"""
+
+import contextlib
+import ctypes
+import json
+import os
+import queue
+import signal
+import struct
+import subprocess
+import sys
+import threading
+import time
+from typing import IO
+
+import psutil
+
+from fragile_plan.pool.scheduler import Deliver
+from fragile_plan.pool.wire import Server
+
+_LENGTH = struct.Struct("<Q")
+_READY = b"fragile_plan worker\n"
+_CLOSE_SECONDS = 3.0
+_PIPE_BYTES = 2**18
+_THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+_PR_SET_PDEATHSIG = 1
+
+# Ctrl-C reaches the whole process group, and is the parent's to handle. It is ignored before the
+# slow imports begin.
+_BOOTSTRAP = """\
+import json, signal, sys
+signal.signal(signal.SIGINT, signal.SIG_IGN)
+parent, sys.path[:] = json.loads(sys.argv.pop())
+from fragile_plan.pool.process import serve
+serve(parent)
+"""
+
+
+def usable_cores() -> int:
+    """Return the number of cores that this process may run on."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def launch_processes(count: int, *, pool_size: int) -> list["ProcessWorker"]:
+    """Start ``count`` workers, whose numerical libraries share the cores among ``pool_size``."""
+    threads = str(max(1, usable_cores() // pool_size))
+    variables = dict.fromkeys(_THREAD_LIMITS, threads) | dict(os.environ)
+    return [ProcessWorker(variables) for _ in range(count)]
+
+
+def _write(stream: IO[bytes], message: bytes) -> None:
+    stream.write(_LENGTH.pack(len(message)))
+    stream.write(message)
+    stream.flush()
+
+
+def _read(stream: IO[bytes]) -> bytes:
+    """Return the next message, or nothing once the other side has gone."""
+    prefix = stream.read(_LENGTH.size)
+    if len(prefix) < _LENGTH.size:
+        return b""
+    (size,) = _LENGTH.unpack(prefix)
+    message = stream.read(size)
+    return message if len(message) == size else b""
+
+
+class ProcessWorker:
+    """The parent's handle on one process. A thread does the blocking reads and writes."""
+
+    def __init__(self, variables: dict[str, str]) -> None:
+        self._outbox: queue.SimpleQueue[tuple[bytes, Deliver] | None] = queue.SimpleQueue()
+        started: queue.SimpleQueue[subprocess.Popen[bytes] | OSError] = queue.SimpleQueue()
+        threading.Thread(target=self._run, args=(variables, started), daemon=True).start()
+        process = started.get()
+        if isinstance(process, OSError):
+            raise process
+        self._process = process
+
+    def send(self, message: bytes, deliver: Deliver) -> None:
+        self._outbox.put((message, deliver))
+
+    def stop(self, *, at_once: bool) -> None:
+        self._outbox.put(None)
+        if at_once:
+            self._kill()
+
+    def join(self) -> None:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(_CLOSE_SECONDS)
+        self._kill()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(_CLOSE_SECONDS)
+
+    def _kill(self) -> None:
+        """Kill the worker, and any simulator that it has started."""
+        if self._process.poll() is None:
+            family = []
+            with contextlib.suppress(psutil.Error):
+                family = psutil.Process(self._process.pid).children(recursive=True)
+            self._process.kill()
+            for child in family:
+                with contextlib.suppress(psutil.Error):
+                    child.kill()
+
+    def _run(
+        self,
+        variables: dict[str, str],
+        started: "queue.SimpleQueue[subprocess.Popen[bytes] | OSError]",
+    ) -> None:
+        # Linux ties a child to the thread that started it, so this one starts it and outlives it.
+        setup = json.dumps([os.getpid(), [os.path.abspath(folder) for folder in sys.path]])
+        try:
+            process = subprocess.Popen(
+                [sys.executable, "-P", "-c", _BOOTSTRAP, setup],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                env=variables,
+            )
+        except OSError as error:
+            started.put(error)
+            return
+        started.put(process)
+        with contextlib.suppress(OSError), process:  # Closing a dead worker's pipe fails.
+            self._relay(process)
+        process.wait()
+
+    def _relay(self, process: "subprocess.Popen[bytes]") -> None:
+        requests, replies = process.stdin, process.stdout
+        if requests is None or replies is None:
+            return
+        for line in replies:  # Skip whatever the imports printed.
+            if line.endswith(_READY):
+                break
+        while (item := self._outbox.get()) is not None:
+            message, deliver = item
+            with contextlib.suppress(OSError):  # The read below finds that the worker is gone.
+                _write(requests, message)
+            deliver(_read(replies) or _how_it_ended(process))
+
+
+def _how_it_ended(process: "subprocess.Popen[bytes]") -> str:
+    try:
+        code = process.wait(_CLOSE_SECONDS)
+    except subprocess.TimeoutExpired:
+        return "closed its pipe"
+    if code >= 0:
+        return f"exited with status {code}"
+    return f"was ended by signal {-code} ({signal.strsignal(-code)})"
+
+
+def serve(parent: int) -> None:
+    """Answer messages until the parent closes the pipe. This is a worker's main function."""
+    _die_with(parent)
+    # The pipes move out of the simulator's reach: it reads nothing, and prints to standard error.
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    nothing = os.open(os.devnull, os.O_RDWR)
+    os.dup2(nothing, 0)
+    os.dup2(2 if sys.stderr else nothing, 1)
+    sys.stdout = sys.stderr
+    if hasattr(os, "register_at_fork"):  # A forked simulator would keep the pipe open.
+        os.register_at_fork(after_in_child=lambda: os.dup2(nothing, replies.fileno()))
+    if sys.platform == "linux":  # A message that fits in the pipe costs one wake-up, not several.
+        import fcntl
+
+        for stream in (requests, replies):
+            with contextlib.suppress(OSError):  # The user's quota of pipe memory is spent.
+                fcntl.fcntl(stream, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+    server = Server()
+    with contextlib.suppress(BrokenPipeError), requests, replies:
+        replies.write(_READY)
+        replies.flush()
+        while message := _read(requests):
+            _write(replies, server.answer(message))
+    server.close()
+
+
+def _die_with(parent: int) -> None:
+    """End this process when its parent ends, even in the middle of a task."""
+    if sys.platform == "linux":
+        # The kernel does it, so it works even while a simulator hangs holding the GIL.
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
+    threading.Thread(target=_watch, args=(parent,), daemon=True).start()
+
+
+def _watch(parent: int) -> None:
+    with contextlib.suppress(psutil.NoSuchProcess):
+        process = psutil.Process(parent)
+        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(1.0)
+    os._exit(1)

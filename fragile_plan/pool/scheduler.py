@@ -1,0 +1,274 @@
+"""Hands tasks to workers, and replaces the workers that die or hang."""
+
+import logging
+import math
+import os
+import queue
+import sys
+import time
+import weakref
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from types import ModuleType
+from typing import Any, Protocol
+
+from fragile_plan.checks import check_float
+from fragile_plan.errors import WorkerError
+from fragile_plan.pool.wire import open_reply, pack
+
+_log = logging.getLogger(__name__)
+
+ATTEMPTS = 3
+"""Losses of one task that make an error."""
+
+_START_SECONDS = 600.0
+# With no timeout given, a task has _PATIENCE times the slowest pace seen so far, and at least
+# _LEAST_SECONDS. Before any pace is known it has _FIRST_SECONDS. Each hang multiplies its limit.
+_PATIENCE = 20.0
+_LEAST_SECONDS = 60.0
+_FIRST_SECONDS = 1800.0
+_GROWTH = 3.0
+_TICK_SECONDS = 0.25
+
+Deliver = Callable[[bytes | str], None]
+"""Takes a worker's reply, or the words for how the worker was lost. Any thread may call it."""
+
+
+class Worker(Protocol):
+    """A process or an actor that answers one message at a time."""
+
+    def send(self, message: bytes, deliver: Deliver) -> None:
+        """Start on a message, without blocking."""
+
+    def stop(self, *, at_once: bool) -> None:
+        """Begin to end, either at once or after the resident has closed."""
+
+    def join(self) -> None:
+        """Wait, for a few seconds at most, until the worker has ended."""
+
+
+def check_timeout(timeout: Any) -> float | None:
+    """Accept None, infinity or a positive number of seconds."""
+    if timeout is None or (isinstance(timeout, float) and timeout == math.inf):
+        return timeout
+    return check_float("timeout", timeout, above=0)
+
+
+@dataclass
+class _Task:
+    index: int
+    message: bytes
+    cost: float
+    losses: int = 0
+    hangs: int = 0
+    lost_at: int = 0  # The pool's count of replies at the last loss.
+
+
+@dataclass(eq=False)
+class _Slot:
+    worker: Worker
+    ready: bool = False
+    task: _Task | None = None
+    waited: float = 0.0
+    missing: list[ModuleType] = field(default_factory=list)
+    heard_at: int = 0  # The pool's count of replies at this worker's last.
+
+
+def _is_installed(module: ModuleType) -> bool:
+    return "-packages" in (getattr(module, "__file__", None) or "")
+
+
+def _post(inbox: "queue.SimpleQueue[Any]", slot: _Slot, reply: bytes | str) -> None:
+    inbox.put((slot, reply))
+
+
+def _end(slots: list[_Slot], owner: int) -> None:
+    if os.getpid() != owner:  # A forked child has copies of the handles, not workers of its own.
+        return
+    ending, slots[:] = slots[:], []
+    for slot in ending:
+        slot.worker.stop(at_once=slot.task is not None or not slot.ready)
+    for slot in ending:
+        slot.worker.join()
+
+
+class Pool:
+    """Runs pure tasks on ``size`` workers, which start at the first task and end with the pool.
+
+    Args:
+        launch: Starts the given number of workers.
+        size: The number of workers.
+        resident: The ``(function, *arguments)`` that builds what each worker keeps.
+        timeout: Seconds after which a task counts as hung. None follows the pace seen so far.
+    """
+
+    def __init__(
+        self,
+        launch: Callable[[int], Sequence[Worker]],
+        size: int,
+        resident: tuple[Any, ...],
+        timeout: float | None,
+    ) -> None:
+        self.size = size
+        self.bytes_sent = self.bytes_received = 0
+        self._launch = launch
+        self._resident = resident
+        self._packed_resident = pack(resident)
+        self._modules_by_value: list[ModuleType] = []
+        self._timeout = timeout
+        self._slowest_pace: float | None = None
+        self._failed_starts = self._replies = 0
+        self._slots: list[_Slot] = []
+        self._inbox: queue.SimpleQueue[tuple[_Slot, bytes | str]] = queue.SimpleQueue()
+        weakref.finalize(self, _end, self._slots, os.getpid())
+
+    def close(self) -> None:
+        """End the workers. A later task starts new ones."""
+        _end(self._slots, os.getpid())
+
+    def map(self, tasks: Sequence[tuple[Any, ...]], costs: Sequence[float]) -> list[Any]:
+        """Return ``function(resident, *arguments)`` for each ``(function, *arguments)``.
+
+        ``costs`` are the tasks' sizes, in any one unit. An exception of a task is raised here.
+        While all workers are well, the i-th task goes to the i-th worker.
+
+        Raises:
+            WorkerError: A task was lost ``ATTEMPTS`` times, or no worker starts.
+        """
+        self._failed_starts = 0
+        results: dict[int, Any] = {}
+        # Packed only when a worker is free, so that the first works while the next is packed.
+        unsent = deque(enumerate(zip(tasks, costs, strict=True)))
+        lost: deque[_Task] = deque()
+        try:
+            while len(results) < len(tasks):
+                self._fill()
+                for slot in self._slots:
+                    if not slot.ready or slot.task is not None:
+                        continue
+                    if lost:
+                        self._send(slot, lost.popleft())
+                    elif unsent:
+                        index, (task, cost) = unsent.popleft()
+                        message = pack(task, self._modules_by_value)
+                        self._send(slot, _Task(index, message, max(cost, 1)))
+                self._wait(results, lost)
+        finally:
+            # After an error or Ctrl-C, nobody wants what these workers are busy with.
+            for slot in [slot for slot in self._slots if slot.task is not None]:
+                self._drop(slot)
+        return [results[index] for index in range(len(tasks))]
+
+    def _fill(self) -> None:
+        if len(self._slots) < self.size:
+            for worker in self._launch(self.size - len(self._slots)):
+                slot = _Slot(worker)
+                self._slots.append(slot)
+                worker.send(self._packed_resident, partial(_post, self._inbox, slot))
+
+    def _send(self, slot: _Slot, task: _Task) -> None:
+        slot.task, slot.waited = task, 0.0
+        self.bytes_sent += len(task.message)
+        slot.worker.send(task.message, partial(_post, self._inbox, slot))
+
+    def _drop(self, slot: _Slot) -> None:
+        slot.worker.stop(at_once=True)
+        self._slots.remove(slot)
+        slot.worker.join()
+
+    def _wait(self, results: dict[int, Any], lost: deque[_Task]) -> None:
+        """Handle one reply, or else the workers that are overdue."""
+        start = time.monotonic()
+        try:
+            sender, reply = self._inbox.get(timeout=_TICK_SECONDS)
+        except queue.Empty:
+            sender, reply = None, b""
+        # Time spent suspended, by Ctrl-Z or a closed lid, is not held against the workers.
+        elapsed = min(time.monotonic() - start, 2 * _TICK_SECONDS)
+        for slot in self._slots:
+            slot.waited += elapsed
+        if sender is None:
+            self._check_clocks(lost)
+        elif sender not in self._slots:
+            return
+        elif isinstance(reply, str):
+            self._lose(sender, reply, lost)
+        else:
+            self._receive(sender, reply, results)
+
+    def _receive(self, slot: _Slot, reply: bytes, results: dict[int, Any]) -> None:
+        self._replies += 1
+        task, slot.task, slot.heard_at = slot.task, None, self._replies
+        if task is None:
+            try:
+                open_reply(reply)
+            except BaseException as error:
+                if self._send_missing_module(slot, error):
+                    return
+                error.add_note("This happened while a worker built its copy of the environment.")
+                self.close()
+                raise
+            slot.ready, self._failed_starts = True, 0
+            return
+        self.bytes_received += len(reply)
+        self._slowest_pace = max(self._slowest_pace or 0.0, slot.waited / task.cost)
+        results[task.index] = open_reply(reply)
+
+    def _send_missing_module(self, slot: _Slot, error: BaseException) -> bool:
+        """Offer the resident again with a module of the user's that this worker lacks, by value."""
+        name = error.name if isinstance(error, ModuleNotFoundError) else None
+        module = sys.modules.get(name or "")
+        if module is None or module in slot.missing or _is_installed(module):
+            return False
+        slot.missing.append(module)
+        if module not in self._modules_by_value:
+            self._modules_by_value.append(module)
+            self._packed_resident = pack(self._resident, self._modules_by_value)
+        slot.worker.send(self._packed_resident, partial(_post, self._inbox, slot))
+        return True
+
+    def _limit(self, task: _Task) -> float:
+        if self._timeout is not None:
+            return self._timeout
+        pace = self._slowest_pace
+        usual = _FIRST_SECONDS if pace is None else _PATIENCE * pace * task.cost
+        return max(usual, _LEAST_SECONDS) * _GROWTH**task.hangs
+
+    def _check_clocks(self, lost: deque[_Task]) -> None:
+        for slot in self._slots[:]:
+            if slot.task is not None and slot.waited > (limit := self._limit(slot.task)):
+                slot.task.hangs += 1
+                self._lose(slot, f"gave no answer in {limit:.3g} s", lost)
+        limit = max(_START_SECONDS, self._timeout or 0.0)
+        if self._slots and all(not slot.ready and slot.waited > limit for slot in self._slots):
+            self.close()
+            raise WorkerError(
+                f"No worker started in {limit:g} s. Either building the environment hangs, or the "
+                "Ray cluster has no room for an actor."
+            )
+
+    def _lose(self, slot: _Slot, how: str, lost: deque[_Task]) -> None:
+        self._drop(slot)
+        task = slot.task
+        if task is None:
+            self._failed_starts += 1
+            if self._failed_starts >= ATTEMPTS * self.size:
+                self.close()
+                raise WorkerError(f"The workers cannot start: the last one {how}.")
+            return
+        # Workers die together, as with a node, and an idle one's death shows only at its next task.
+        # So a worker that has been silent since before the task's last loss does not count again.
+        if slot.heard_at > task.lost_at or task.hangs:
+            task.losses += 1
+            task.lost_at = self._replies
+        if task.losses >= ATTEMPTS:
+            advice = (
+                "If the simulator is only slow, pass a larger timeout= to ParallelEnv or RayEnv."
+                if task.hangs
+                else "Run with workers=1 to see whether the simulator crashes or fills the memory."
+            )
+            raise WorkerError(f"A batch was lost {ATTEMPTS} times. The last worker {how}. {advice}")
+        _log.warning("A worker %s. Its batch is being done again.", how)
+        lost.append(task)

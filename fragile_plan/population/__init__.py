@@ -1,0 +1,1 @@
+"""The walkers, the tree of their paths, and the distances between them."""

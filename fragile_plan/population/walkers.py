@@ -1,0 +1,354 @@
+"""The population: scoring and cloning, the last two steps of an epoch."""
+
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fragile_plan import checks
+from fragile_plan.errors import InvalidValueError
+from fragile_plan.kernels.distance import companion_distances
+from fragile_plan.kernels.random import make_key
+from fragile_plan.kernels.selection import choose_clones, draw_companions
+from fragile_plan.population.cloning import Cloner
+from fragile_plan.population.distances import (
+    DistanceFunction,
+    as_points,
+    as_rows,
+    champions,
+    custom_distances,
+    niche_scores,
+)
+from fragile_plan.population.tree import Tree
+from fragile_plan.states import StateDict, StatesEnv, StatesModel, StatesWalkers
+
+NO_LIMIT = 2**62
+# These describe the last selection, walker by walker, so they stay where they are.
+_SELECTION_FIELDS = frozenset(
+    ("distances", "virtual_rewards", "clone_probs", "will_clone", "compas_clone", "compas_dist")
+)
+_ENV_TYPES = {"rewards": np.float64, "oobs": np.bool_, "terminals": np.bool_}
+_WALKER_TYPES = {name: array.dtype for name, array in StatesWalkers(0).items()}
+
+
+class Population(NamedTuple):
+    """The three containers that make up some walkers."""
+
+    states: StatesWalkers
+    env_states: StatesEnv
+    model_states: StatesModel
+
+    def take(self, rows: np.ndarray) -> "Population":
+        """Return a copy of the walkers at ``rows``."""
+        return Population(*(part.take(rows) for part in self))
+
+    def copy(self) -> "Population":
+        """Return a copy."""
+        return Population(*(part.copy() for part in self))
+
+
+def check_ignore_clone(ignore_clone: Any) -> dict[str, list[str]]:
+    """Return ``{"env": names, "model": names}`` with both keys present."""
+    given = {} if ignore_clone is None else ignore_clone
+    if not isinstance(given, Mapping) or not all(isinstance(v, Collection) for v in given.values()):
+        raise InvalidValueError(f'ignore_clone={given!r}: use {{"env": names, "model": names}}.')
+    checks.check_option_names("ignore_clone", given, ("env", "model"))
+    names = {owner: given.get(owner, ()) for owner in ("env", "model")}
+    return {owner: [n] if isinstance(n, str) else sorted(n) for owner, n in names.items()}
+
+
+class Walkers:
+    """A population that clones by return and distance. The arguments are those of ``Swarm``.
+
+    Attributes:
+        states, env_states, model_states: The walkers, in place.
+        group: Walkers in each independent swarm of the batch. Usually there is one swarm.
+        max_steps: A walker whose path is this long has finished.
+        living_costs: Most steps lose reward, so a path is no better for being shorter.
+    """
+
+    def __init__(
+        self,
+        n_walkers: int,
+        env_state_params: StateDict,
+        model_state_params: StateDict,
+        reward_scale: float = 1.0,
+        distance_scale: float = 1.0,
+        accumulate_rewards: bool = True,
+        max_epochs: int | None = None,
+        distance_function: DistanceFunction | None = None,
+        ignore_clone: Mapping[str, Collection[str]] | None = None,
+        extra_fields: StateDict | None = None,
+        *,
+        minimize: bool = False,
+        n_rivals: int = 1,
+        niching: bool = False,
+        scale_observs: bool = False,
+        recycle_finished: bool = False,
+        seed: int | None = None,
+    ) -> None:
+        n_walkers = checks.check_int("n_walkers", n_walkers)
+        self.reward_scale = checks.check_float("reward_scale", reward_scale, minimum=0)
+        self.distance_scale = checks.check_float("distance_scale", distance_scale, minimum=0)
+        self.accumulate_rewards = checks.check_bool("accumulate_rewards", accumulate_rewards)
+        self.max_epochs = None if max_epochs is None else checks.check_int("max_epochs", max_epochs)
+        if distance_function is not None:
+            checks.check_callable("distance_function", distance_function)
+        self.distance_function = distance_function
+        self.ignore_clone = check_ignore_clone(ignore_clone)
+        self.sign = -1.0 if checks.check_bool("minimize", minimize) else 1.0
+        self.n_rivals = checks.check_int("n_rivals", n_rivals)
+        self.niching = checks.check_bool("niching", niching)
+        self.scale_observs = checks.check_bool("scale_observs", scale_observs)
+        self.recycle_finished = checks.check_bool("recycle_finished", recycle_finished)
+        self.max_steps = NO_LIMIT
+        self.living_costs = False
+        self.epoch = 0
+        self._seed = checks.check_seed(seed)
+        self.set_population(
+            Population(
+                StatesWalkers(n_walkers, extra_fields),
+                StatesEnv(n_walkers, env_state_params),
+                StatesModel(n_walkers, model_state_params),
+            )
+        )
+
+    def __len__(self) -> int:
+        return self.n_walkers
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.n_walkers} walkers)"
+
+    @property
+    def population(self) -> Population:
+        """The containers themselves, not a copy."""
+        return Population(self.states, self.env_states, self.model_states)
+
+    @property
+    def done(self) -> bool:
+        """Whether ``balance`` has been called ``max_epochs`` times, or no walker can move."""
+        tired = self.max_epochs is not None and self.epoch >= self.max_epochs
+        return tired or not self.running().any()
+
+    def set_population(self, population: Population, n_groups: int = 1) -> None:
+        """Adopt other walkers, of any number, as ``n_groups`` swarms that never mix."""
+        self.states, self.env_states, self.model_states = self._adopted = population
+        self.n_walkers = n = self.states.n
+        self.group = n // n_groups
+        self._ancestors = np.empty(n, dtype=np.int64)
+        skipped = (_SELECTION_FIELDS, self.ignore_clone["env"], self.ignore_clone["model"])
+        self._cloner = Cloner(population, skipped)
+        self._copier = Cloner(population, (_SELECTION_FIELDS, (), ()))
+        self._draw_companions = draw_companions.for_size(self.group)
+        self._companion_distances = companion_distances.for_size(n)
+        self._choose_clones = choose_clones.for_size(self.group)
+        self._revision = -1
+        self.standardise_fields()
+
+    def clone_from(self, population: Population) -> None:
+        """Adopt as many other walkers, but keep the fields that are never cloned."""
+        for owner, held, new in zip(
+            ("env", "model"), self.population[1:], population[1:], strict=True
+        ):
+            new.update({name: held[name] for name in self.ignore_clone[owner] if name in held})
+        self.set_population(population)
+
+    def standardise_fields(self) -> None:
+        """Give the fields that kernels read one row for each walker and their standard type."""
+        states, env, model = self.states, self.env_states, self.model_states
+        adopted = self._adopted
+        if states is not adopted[0] or env is not adopted[1] or model is not adopted[2]:
+            self.set_population(self.population, self.n_walkers // self.group)
+        if states._revision + env._revision + model._revision == self._revision:
+            return
+        for container, types in (
+            (states, _WALKER_TYPES),
+            (env, _ENV_TYPES | {"states": None, "observs": None}),
+            (model, {"dt": np.int64, "actions": None}),
+        ):
+            for name, dtype in types.items():
+                array = container.per_walker(name)
+                if dtype is not None and (array.dtype != dtype or array.ndim > 1):
+                    array = array.astype(dtype).reshape(self.n_walkers)
+                if array is not container[name] or not array.flags.carray:
+                    container[name] = np.array(array, order="C")
+        self._revision = states._revision + env._revision + model._revision
+
+    def finished(self) -> np.ndarray:
+        """Return who has ended the episode or reached ``max_steps``: (n,)."""
+        terminals = self.env_states.terminals
+        if self.max_steps == NO_LIMIT:
+            return terminals
+        return terminals | (self.states.steps >= self.max_steps)
+
+    def running(self) -> np.ndarray:
+        """Return who is alive and has not finished: (n,)."""
+        return ~(self.env_states.oobs | self.finished())
+
+    def returns(self) -> np.ndarray:
+        """Return what walkers are judged by, (n,): the return, with the critic's part if any."""
+        return self.states.get("estimates", self.states.cum_rewards)
+
+    def merits(self) -> np.ndarray:
+        """Return (n,) numbers where higher is better, -inf if not finite.
+
+        Where living costs, running walkers are compared as if all had gone equally far.
+        """
+        merits, steps = self.sign * self.returns(), self.states.steps
+        if self.living_costs and steps.min() < steps.max():
+            merits = np.where(self.finished(), merits, merits * steps.max() / np.maximum(steps, 1))
+        return np.where(np.isfinite(merits), merits, -np.inf)
+
+    def balance(self, key: int | None = None, outlook: np.ndarray | None = None) -> None:
+        """Score the walkers, then let the worse ones and the dead become copies of better ones.
+
+        Args:
+            key: Fixes the random draws. By default it follows from the seed and the epoch.
+            outlook: (n,) reward expected from here on, added to the returns for this selection.
+        """
+        ancestors = self._select(key, outlook)
+        self._cloner.apply(ancestors)
+
+    def _select(self, key: int | None, outlook: np.ndarray | None) -> np.ndarray:
+        """Score the walkers and return each one's ancestor, (n,): itself, unless it clones."""
+        if key is None:
+            key = make_key(self._seed, self.epoch)
+        self.standardise_fields()
+        self.epoch += 1
+        states = self.states
+        spent, keepers = self._spent()
+        self._draw_companions(key, self.group, spent, states.compas_dist, states.compas_clone)
+        returns, sign = self._measure(spent, outlook)
+        # Where every step costs, those who pay more now are often the ones who get somewhere.
+        greed = 0.5 if self.niching and self.living_costs else 1.0
+        self._choose_clones(
+            key,
+            self.group,
+            returns,
+            sign,
+            greed * self.reward_scale,
+            states.distances,
+            self.distance_scale,
+            self.n_rivals,
+            spent,
+            states.compas_clone,
+            states.virtual_rewards,
+            states.clone_probs,
+            states.will_clone,
+            self._ancestors,
+        )
+        if keepers is not None:
+            self._shield(keepers)
+        if self.niching and self.distance_function is None and self.distance_scale:
+            self._shield(champions(states.distances, self.group))
+        return self._ancestors
+
+    def _shield(self, rows: np.ndarray) -> None:
+        self._ancestors[rows] = rows
+        self.states.will_clone[rows] = self.states.clone_probs[rows] = 0
+
+    def revive(self, key: int) -> None:
+        """Replace the dead by copies of random living walkers, and leave the living alone."""
+        states = self.states
+        spent, _ = self._spent()
+        self._draw_companions(key, self.group, spent, self._ancestors, states.compas_clone)
+        states.will_clone[...] = states.clone_probs[...] = spent
+        self._cloner.apply(np.where(spent, states.compas_clone, np.arange(self.n_walkers)))
+
+    def copy_from(self, sources: np.ndarray) -> None:
+        """Make walker i a whole copy of walker ``sources[i]``, whatever ``ignore_clone`` says."""
+        if sources.shape != (self.n_walkers,) or sources.view(np.uint64).max() >= self.n_walkers:
+            raise InvalidValueError(f"sources={sources}: give {self.n_walkers} walkers' indices.")
+        self._copier.apply(sources)
+
+    def keep_only(self, kept: np.ndarray, sources: np.ndarray, key: int) -> None:
+        """Replace all but the walkers ``kept`` by copies of random ``sources``: (n,) masks."""
+        drawn = np.random.default_rng(key).choice(np.flatnonzero(sources), self.n_walkers)
+        self._cloner.apply(np.where(kept, np.arange(self.n_walkers), drawn))
+
+    def _spent(self) -> tuple[np.ndarray, np.ndarray | None]:
+        """Return who must clone and cannot be cloned, and the finished walkers that must stay."""
+        dead = self.env_states.oobs
+        if not self.recycle_finished:
+            return dead, None
+        finished = self.finished()
+        if not finished.any():
+            return dead, None
+        finished = finished & ~dead
+        merits = np.where(finished, self.merits(), -np.inf).reshape(-1, self.group)
+        steps = self.states.steps.reshape(merits.shape)
+        lengths = np.where(merits == merits.max(axis=1, keepdims=True), steps, NO_LIMIT)
+        keepers = lengths.argmin(axis=1) + np.arange(0, self.n_walkers, self.group)
+        keepers = keepers[finished[keepers]]
+        # With nobody left running, finished walkers have no better use than to vote.
+        busy = self.running().reshape(merits.shape).any(axis=1)
+        spent = dead | (finished & np.repeat(busy, self.group))
+        spent[keepers] = False
+        return spent, keepers
+
+    def _measure(self, spent: np.ndarray, outlook: np.ndarray | None) -> tuple[np.ndarray, float]:
+        """Fill in the distances. Return the returns to score by, and the sign that is better."""
+        observs, companions = self.env_states.observs, self.states.compas_dist
+        distances, returns, sign = self.states.distances, self.returns(), self.sign
+        if self.niching or outlook is not None:
+            merits = self.merits() if outlook is None else self.merits() + sign * outlook
+            returns, sign = np.where(spent, -np.inf, merits), 1.0
+        if self.distance_function is not None:
+            distances[...] = custom_distances(self.distance_function, observs, companions)
+        elif self.niching:
+            points = as_points(observs, spent, self.group, self.scale_observs)
+            returns, distances[...] = niche_scores(points, returns, spent, self.group, companions)
+        elif self.scale_observs:
+            points = as_points(observs, spent, self.group, scaled=True)
+            self._companion_distances(points, companions, distances)
+        else:
+            self._companion_distances(as_rows(observs), companions, distances)
+        return returns, sign
+
+    def ranking_keys(self) -> list[np.ndarray]:
+        """Return (n,) arrays by which walkers rank, the weightiest first. Higher is better."""
+        self.standardise_fields()
+        alive, merits = ~self.env_states.oobs, self.merits()
+        arrived = self.env_states.terminals & alive & self.living_costs
+        return [alive, merits > -np.inf, arrived, merits]
+
+    def get_best_index(self) -> int:
+        """Return the living walker with the best return, or the best dead one if all are dead."""
+        candidates = np.arange(self.n_walkers)
+        for key in self.ranking_keys():
+            values = key[candidates]
+            candidates = candidates[values == values.max()]
+        return int(candidates[0])
+
+
+class StepWalkers(Walkers):
+    """Walkers that carry the first move of their line, in ``init_actions`` and ``init_dts``."""
+
+    def set_population(self, population: Population, n_groups: int = 1) -> None:
+        states, _, moves = population
+        if "init_actions" not in states:
+            states.update(
+                init_actions=np.zeros_like(moves.per_walker("actions")),
+                init_dts=np.ones(states.n, dtype=np.int64),
+            )
+        super().set_population(population, n_groups)
+
+    def read_first_moves(self, tree: Tree, discount: float | None = None) -> np.ndarray:
+        """Fill in each walker's first move from the tree, and return that move's node, (n,).
+
+        With a ``discount``, equal returns will rank by which came sooner, and then by how many
+        walkers made the same first move.
+        """
+        firsts, discounted = tree.trace(discount or 1.0)
+        ids = self.states.id_walkers
+        nodes = firsts[ids]
+        fields = {"init_actions": tree.actions[nodes], "init_dts": tree.dts[nodes]}
+        if discount is not None:
+            support = np.bincount(nodes + 1)[nodes + 1]
+            fields["tie_breaks"] = np.stack([self.sign * discounted[ids], support], axis=1)
+        self.states.put(slice(None), StatesWalkers._of(self.n_walkers, fields))
+        return nodes
+
+    def ranking_keys(self) -> list[np.ndarray]:
+        keys = super().ranking_keys()
+        return [*keys, *self.states["tie_breaks"].T] if "tie_breaks" in self.states else keys

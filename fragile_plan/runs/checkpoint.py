@@ -1,0 +1,118 @@
+"""Checkpoint files: how to build a run again, and the state to put it in."""
+
+import dataclasses
+import os
+from typing import Any
+
+from fragile_plan.envs.base import Environment
+from fragile_plan.envs.make import from_recipe, make_env
+from fragile_plan.errors import FileFormatError, InvalidValueError
+from fragile_plan.files.container import OptionalPickle, Unloaded, read_container, write_container
+from fragile_plan.models.continuous import ContinuousUniform, NormalContinuous
+from fragile_plan.models.discrete import BinarySwap, DiscreteUniform
+from fragile_plan.models.dt import ConstantDt, GaussianDt, UniformDt
+from fragile_plan.population.walkers import Population
+from fragile_plan.root_models import FollowBestModel, MajorityDiscreteModel
+from fragile_plan.states import StatesEnv, StatesModel, StatesWalkers
+
+_VERSION = 1
+_MODELS = (DiscreteUniform, BinarySwap, ContinuousUniform, NormalContinuous)
+_PLAIN = (ConstantDt, UniformDt, GaussianDt, FollowBestModel, MajorityDiscreteModel)
+# The only classes that a file can have built without pickle.
+_BUILT_IN: dict[str, Any] = {cls.__name__: cls for cls in (*_MODELS, *_PLAIN)}
+
+
+def env_source(env: Environment) -> dict[str, Any] | Environment:
+    """Return the recipe of ``env``, or failing that the environment without its workers."""
+    return env.recipe() or env.unwrapped
+
+
+def write_checkpoint(
+    path: str | os.PathLike[str],
+    kind: str,
+    env: Environment,
+    arguments: dict[str, Any],
+    state: dict[str, Any],
+) -> None:
+    """Save the ``arguments`` that built a run, and its ``state``."""
+    content = {
+        "env_name": env.name,
+        "env": OptionalPickle(env_source(env)),
+        "arguments": {name: _encode(value, env) for name, value in arguments.items()},
+        "state": state,
+    }
+    write_container(path, kind, _VERSION, content)
+
+
+def read_checkpoint(
+    path: str | os.PathLike[str], kind: str, env: Any, allow_pickle: bool, given: dict[str, Any]
+) -> tuple[Environment, dict[str, Any], dict[str, Any]]:
+    """Return the environment, arguments and state. What is ``given`` replaces what was saved."""
+    _, content = read_container(path, kind, newest_version=_VERSION, allow_pickle=allow_pickle)
+    if not isinstance(content, dict) or {"env_name", "env", "arguments", "state"} - set(content):
+        raise FileFormatError(f"{path} does not hold a whole {kind}.")
+    saved = {name: value for name, value in content["arguments"].items() if name not in given}
+    source = content["env"] if env is None else env
+    for name, value in (saved | {"env": source}).items():
+        if isinstance(value, Unloaded):
+            raise FileFormatError(
+                f"{path} needs {value.what}: {value.reason}. Pass {name}= to load(), or "
+                "allow_pickle=True if you trust the file."
+            )
+    built = from_recipe(source) if isinstance(source, dict) else make_env(source)
+    if built.name != content["env_name"]:
+        raise InvalidValueError(
+            f"{path} was saved on {content['env_name']}, not {built.name}. Pass that environment."
+        )
+    arguments = {name: _decode(value, built) for name, value in saved.items()}
+    return built, arguments | given, content["state"]
+
+
+def _encode(value: Any, env: Environment) -> Any:
+    name = type(value).__name__
+    if type(value) in _PLAIN:
+        fields = dataclasses.asdict(value) if dataclasses.is_dataclass(type(value)) else {}
+        return {"built_in": name, "takes_env": False, "arguments": fields}
+    if type(value) in _MODELS and value.space in (None, env.action_space):
+        return {
+            "built_in": name,
+            "takes_env": value.space is not None,
+            "arguments": value.arguments,
+        }
+    return OptionalPickle(value)
+
+
+def _decode(value: Any, env: Environment) -> Any:
+    if not (isinstance(value, dict) and "built_in" in value):
+        return value
+    return _BUILT_IN[value["built_in"]](*[env] * value["takes_env"], **value["arguments"])
+
+
+def pack_env_states(env: Environment, env_states: StatesEnv) -> dict[str, Any]:
+    """Return a copy of ``env_states`` as plain values."""
+    fields = dict(env_states.copy().items())
+    return fields | {"states": env.pack_states(fields["states"])}
+
+
+def unpack_env_states(env: Environment, packed: dict[str, Any]) -> StatesEnv:
+    """Undo ``pack_env_states``."""
+    fields: dict[str, Any] = packed | {"states": env.unpack_states(packed["states"])}
+    return StatesEnv(**fields).copy()
+
+
+def pack_population(env: Environment, population: Population) -> list[dict[str, Any]]:
+    """Return a copy of ``population`` as plain values."""
+    states, env_states, moves = population
+    return [
+        dict(states.copy().items()),
+        pack_env_states(env, env_states),
+        dict(moves.copy().items()),
+    ]
+
+
+def unpack_population(env: Environment, packed: list[dict[str, Any]]) -> Population:
+    """Undo ``pack_population``."""
+    states, env_states = StatesWalkers(**packed[0]).copy(), unpack_env_states(env, packed[1])
+    if env_states.n != states.n:
+        raise FileFormatError(f"The file holds {states.n} walkers but {env_states.n} states.")
+    return Population(states, env_states, StatesModel(states.n, **packed[2]).copy())

@@ -1,0 +1,174 @@
+"""What a run returns: a plan that replays, and what it cost."""
+
+import dataclasses
+import html
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from fragile_plan.envs.base import Environment
+from fragile_plan.envs.make import from_recipe, make_env
+from fragile_plan.errors import FileFormatError, InvalidValueError
+from fragile_plan.files.container import OptionalPickle, Unloaded, read_container, write_container
+from fragile_plan.files.video import write_video
+
+_KIND, _VERSION = "result", 1
+
+
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
+class Result:
+    """A plan. From ``reset(seed=seed)``, each action held for its ``dt`` earns ``reward``.
+
+    Two results are equal if all but their ``seconds`` and ``n_replayed`` are.
+
+    Attributes:
+        reward: The plan's return, or its last reward if rewards were not accumulated.
+        actions: (moves, ...) in the action space's type.
+        dts: (moves,) simulator steps for which each is held.
+        observation: Where the plan ends.
+        n_samples: Simulator steps spent searching.
+        n_replayed: Simulator steps repeated only to restore a state.
+        n_epochs: Epochs of a ``Swarm``, or decisions of a ``StepSwarm``.
+        seconds: Time spent running.
+        stop_reason: The option that ended the run, or "finished", "dead", "all_dead", "stalled",
+            "score_rollover", "callback", "interrupted" or "terminated".
+        seed: The seed of the episode and of the search.
+        settings: The options of the run.
+        env_name: The environment's id or class.
+        history: (points, 2) samples spent and best reward, thinned out on long runs.
+    """
+
+    reward: float
+    actions: np.ndarray
+    dts: np.ndarray
+    observation: np.ndarray
+    n_samples: int
+    n_replayed: int
+    n_epochs: int
+    seconds: float
+    stop_reason: str
+    seed: int
+    settings: dict[str, Any]
+    env_name: str
+    history: np.ndarray
+    # A recipe for the environment, or failing that the environment.
+    _source: dict[str, Any] | Environment | Unloaded
+
+    @property
+    def interrupted(self) -> bool:
+        """Whether Ctrl-C or SIGTERM cut the run short."""
+        return self.stop_reason in ("interrupted", "terminated")
+
+    def summary(self) -> dict[str, Any]:
+        """Return the figures of the run, without the plan, as JSON values."""
+        return {
+            "env_name": self.env_name,
+            "reward": self.reward,
+            "n_steps": int(self.dts.sum()),
+            "n_epochs": self.n_epochs,
+            "n_samples": self.n_samples,
+            "n_replayed": self.n_replayed,
+            "seconds": self.seconds,
+            "stop_reason": self.stop_reason,
+            "seed": self.seed,
+        }
+
+    def replay(self, env: Any = None) -> float:
+        """Play the plan on a fresh environment, or on ``env``, and return its reward."""
+        with self._environment(env) as fresh:
+            rewards = fresh.replay(self.seed, self.actions, self.dts)
+            if self.settings.get("accumulate_rewards", True):
+                # In the order in which the search added them, so that the sums agree exactly.
+                return float(np.cumsum([0.0, *rewards])[-1])
+            return float(rewards[-1] if len(rewards) else fresh.reset(seed=self.seed).rewards[0])
+
+    def render(self, path: str | os.PathLike[str], env: Any = None) -> None:
+        """Replay the plan into a ``.gif`` or ``.mp4`` file. No display is needed."""
+        with self._environment(env) as fresh:
+            frames = fresh.frames(self.seed, self.actions, self.dts)
+            write_video(path, frames, fresh.frames_per_second)
+
+    @contextmanager
+    def _environment(self, env: Any) -> Iterator[Environment]:
+        source = self._source if env is None else env
+        if isinstance(source, Unloaded):
+            raise InvalidValueError(
+                f"This result does not hold a usable {self.env_name}: {source.reason}. Pass the "
+                "environment as env=, or load a file that you trust with allow_pickle=True."
+            )
+        if isinstance(source, Environment):
+            yield source
+        else:
+            with from_recipe(source) if isinstance(source, dict) else make_env(source) as fresh:
+                yield fresh
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the result to ``path``, atomically."""
+        content = self._public_fields()
+        source = None if isinstance(self._source, Unloaded) else self._source
+        write_container(path, _KIND, _VERSION, content | {"env": OptionalPickle(source)})
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], *, allow_pickle: bool = False) -> "Result":
+        """Read a result. No code from the file runs unless ``allow_pickle`` is set.
+
+        That is needed only to replay an environment of your own without passing it in.
+        """
+        _, content = read_container(path, _KIND, newest_version=_VERSION, allow_pickle=allow_pickle)
+        try:
+            source = content.pop("env") or Unloaded("the environment", "it was not saved")
+            return cls(**content, _source=source)
+        except (AttributeError, KeyError, TypeError) as error:
+            raise FileFormatError(f"{path} does not hold a whole result: {error}") from error
+
+    def _public_fields(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Result):
+            return NotImplemented
+        theirs = other._public_fields()
+        return all(
+            np.array_equal(value, theirs[name], equal_nan=value.dtype.kind == "f")
+            if isinstance(value, np.ndarray)
+            else value == theirs[name]
+            for name, value in self._public_fields().items()
+            if name not in ("seconds", "n_replayed")
+        )
+
+    def __repr__(self) -> str:
+        figures = self.summary()
+        shown = ("env_name", "reward", "n_steps", "n_samples", "stop_reason")
+        return f"Result({plain_summary({name: figures[name] for name in shown})})"
+
+    def _repr_html_(self) -> str:
+        return html_summary("Result", self.summary())
+
+
+def _format(value: Any) -> str:
+    return f"{value:.6g}" if isinstance(value, float) else repr(value)
+
+
+def plain_summary(figures: dict[str, Any]) -> str:
+    """Return ``figures`` as the inside of a ``repr``."""
+    return ", ".join(f"{name}={_format(value)}" for name, value in figures.items())
+
+
+def _cell(name: str, value: Any) -> str:
+    if isinstance(value, str):
+        return html.escape(value)
+    # A seed is a name to copy, not an amount.
+    if isinstance(value, int) and name != "seed":
+        return f"{value:,}"
+    return f"{value:.2f}" if name == "seconds" else html.escape(_format(value))
+
+
+def html_summary(title: str, figures: dict[str, Any]) -> str:
+    """Return ``figures`` as a table for Jupyter."""
+    rows = "".join(
+        f"<tr><th>{name}</th><td>{_cell(name, value)}</td></tr>" for name, value in figures.items()
+    )
+    return f"<table><caption>{html.escape(title)}</caption>{rows}</table>"
