@@ -13,7 +13,8 @@ from gymnasium import spaces
 
 from fragile_plan.control.budget import Budget, shape_for
 from fragile_plan.control.futures import Plans, draw_seeds, imagine, play_out
-from fragile_plan.control.scout import Scout
+from fragile_plan.control.planner import Planner
+from fragile_plan.control.receding import RecedingSearch
 from fragile_plan.control.transitions import Transitions
 from fragile_plan.models.dt import ConstantDt
 from fragile_plan.population.walkers import Population, StepWalkers
@@ -27,18 +28,18 @@ _MOST_PROPOSALS = 8
 _AMPLE_EVIDENCE = 200
 
 
-class ChanceLookahead:
+class ChancePlanner(Planner):
     """Values first moves over imagined futures, and gives the root model one walker for each."""
 
-    def __init__(self, scout: Scout, settings: StepSettings) -> None:
-        self.scout = scout
+    def __init__(self, swarm: RecedingSearch, settings: StepSettings) -> None:
+        self.swarm = swarm
         self._settings = settings
         self._discount = _DISCOUNT if settings.prefer_sooner else 1.0
         self.reset()
 
     def reset(self) -> None:
         """Forget everything."""
-        self.scout.reset()
+        self.swarm.reset()
         self._transitions = Transitions()
         self._last_path: tuple[np.ndarray, np.ndarray] | None = None
 
@@ -50,20 +51,20 @@ class ChanceLookahead:
         budget.limit = budget.spent + min(budget.left, rate + (budget.left - rate) / 30)
         if firsts := self._every_first_move(root, budget, max_steps, rng):
             values = self._each_action(root, firsts, budget, max_steps, rng)
-            return self._deciders(root, firsts, values)
+            return self._candidates(root, firsts, values)
         plans = self._propose_plans(root, budget, max_steps, rng)
         values = self._try_plans(root, plans, budget, rng)
         best = int(values.argmax())
         moves = np.flatnonzero(plans.dts[best])[1:]
         keep = self._settings.keep_swarm and len(moves)
         self._last_path = (plans.actions[best, moves], plans.dts[best, moves]) if keep else None
-        return self._deciders(root, plans, values)
+        return self._candidates(root, plans, values)
 
     def _every_first_move(
         self, root: StatesEnv, budget: Budget, max_steps: int | None, rng: np.random.Generator
     ) -> Plans | None:
         """Return a plan of one move for each legal action, if each can have swarms of its own."""
-        space, dt = self.scout.env.action_space, self.scout.dt
+        space, dt = self.swarm.env.action_space, self.swarm.dt
         if not isinstance(space, spaces.Discrete) or dt is None:
             return None
         legal = root.get("action_masks", np.ones((1, space.n)))[0]
@@ -84,8 +85,8 @@ class ChanceLookahead:
         rng: np.random.Generator,
     ) -> np.ndarray:
         """Return the value of each first move, from swarms that go on from it in each future."""
-        scout, settings, n_actions = self.scout, self._settings, len(firsts.dts)
-        sign, actions = scout.walkers.sign, firsts.actions[:, 0]
+        swarm, settings, n_actions = self.swarm, self._settings, len(firsts.dts)
+        sign, actions = swarm.walkers.sign, firsts.actions[:, 0]
         # The better the odds from here are known, the more rarely is it worth counting on.
         if rng.random() * self._transitions.evidence(root, actions) > _AMPLE_EVIDENCE:
             pooled = self._transitions.action_values(root, actions, sign, self._discount)
@@ -99,20 +100,18 @@ class ChanceLookahead:
         rounds, n_futures, room = [], max(int(budget.left / cost), 1), _MOST_FUTURES
         # Early endings leave samples over, which go to further rounds.
         while n_futures := min(n_futures, room):
-            ends, rewards = play_out(scout.env, root, firsts, draw_seeds(rng, n_futures), budget)
+            ends, rewards = play_out(swarm.env, root, firsts, draw_seeds(rng, n_futures), budget)
             before, room = budget.spent, room - n_futures
             futures = np.tile(np.arange(n_futures), n_actions)
             if self._pools():
                 starts = root.observs.repeat(ends.n, axis=0)
                 self._transitions.add(futures, starts, actions.repeat(n_futures), ends)
-            scout.guide = None
-            scout.witness = partial(self._pool, futures.repeat(size)) if self._pools() else None
-            scout.start_from(ends, size, int(rng.integers(2**62)))
-            scout.limit_steps(max_steps and max_steps - int(firsts.dts.min()))
-            scout.extend(budget, lead)
-            scout.witness = None
+            witness = partial(self._pool, futures.repeat(size)) if self._pools() else None
+            swarm.start_from(ends, size, int(rng.integers(2**62)))
+            swarm.limit_steps(max_steps and max_steps - int(firsts.dts.min()))
+            swarm.extend(budget, lead, witness=witness)
             later, running = self._best_of_each_swarm()
-            returns = scout.walkers.sign * rewards.reshape(-1) + self._discount * later
+            returns = swarm.walkers.sign * rewards.reshape(-1) + self._discount * later
             rounds.append(np.stack([returns, running]).reshape(2, n_actions, n_futures))
             cost = firsts.dts.sum() + 1.1 * (budget.spent - before) / n_futures
             n_futures = int(budget.left / cost)
@@ -123,17 +122,17 @@ class ChanceLookahead:
     def _pools(self) -> bool:
         settings = self._settings
         plain = settings.accumulate_rewards and settings.critic is None
-        steady = isinstance(self.scout.dt, ConstantDt)
+        steady = isinstance(self.swarm.dt, ConstantDt)
         return settings.pool_moves and plain and steady and not self._transitions.abandoned
 
     def _pool(self, futures: np.ndarray, rows: np.ndarray, before: np.ndarray) -> None:
-        walkers = self.scout.walkers
+        walkers = self.swarm.walkers
         actions = walkers.model_states.actions[rows].reshape(-1)
         self._transitions.add(futures[rows], before, actions, walkers.env_states.take(rows))
 
     def _best_of_each_swarm(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the value of each root's best walker, and whether its episode goes on."""
-        walkers = self.scout.walkers
+        walkers = self.swarm.walkers
         values = self._path_values().reshape(-1, walkers.group)
         alive = ~walkers.env_states.oobs.reshape(values.shape)
         best = np.where(alive | ~alive.any(axis=1, keepdims=True), values, -np.inf).argmax(axis=1)
@@ -142,32 +141,32 @@ class ChanceLookahead:
 
     def _path_values(self) -> np.ndarray:
         """Return each walker's discounted return with the critic's part, higher being better."""
-        scout = self.scout
-        walkers = scout.walkers
+        swarm = self.swarm
+        walkers = swarm.walkers
         if self._settings.critic is not None or not self._settings.accumulate_rewards:
             return walkers.sign * walkers.returns()
-        per_step = self._discount ** (1 / (scout.dt.max_dt if scout.dt else 1))
-        return walkers.sign * scout.tree.trace(per_step)[1][walkers.states.id_walkers]
+        per_step = self._discount ** (1 / (swarm.dt.max_dt if swarm.dt else 1))
+        return walkers.sign * swarm.tree.trace(per_step)[1][walkers.states.id_walkers]
 
     def _propose_plans(
         self, root: StatesEnv, budget: Budget, max_steps: int | None, rng: np.random.Generator
     ) -> Plans:
         """Return the best paths of a few swarms, each in its own future, for most of the budget."""
-        scout, settings = self.scout, self._settings
+        swarm, settings = self.swarm, self._settings
         moves, limit = budget.moves_left, budget.limit
         n_swarms = min(max(int(moves ** (1 / 3) / 3), 1), _MOST_PROPOSALS)
         _, lead = shape_for(0.7 * moves, settings.n_walkers, settings.step_epochs)
         size, lead = shape_for(0.7 * moves / n_swarms, settings.n_walkers, lead)
         budget.limit = budget.spent + 0.7 * budget.left
-        scout.guide = self._last_path and self._last_path[0]
+        guide = self._last_path[0] if self._last_path else None
         paths: list[tuple[np.ndarray, np.ndarray]] = []
         while not paths or (len(paths) < _MOST_PROPOSALS and budget.moves_left >= size * lead):
-            future = imagine(scout.env, root, draw_seeds(rng, 1))
-            scout.start_from(future, size, int(rng.integers(2**62)))
-            scout.limit_steps(max_steps)
-            scout.extend(budget, lead)
-            scout.walkers.read_first_moves(scout.tree, self._discount)
-            paths.append(scout.leading_path())
+            future = imagine(swarm.env, root, draw_seeds(rng, 1))
+            swarm.start_from(future, size, int(rng.integers(2**62)))
+            swarm.limit_steps(max_steps)
+            swarm.extend(budget, lead, guide=guide)
+            swarm.walkers.read_first_moves(swarm.tree, self._discount)
+            paths.append(swarm.leading_path())
         budget.limit = limit
         # Plans are compared at equal length, so one that met its end early holds its last move.
         length = max(len(dts) for _, dts in paths)
@@ -180,12 +179,12 @@ class ChanceLookahead:
         """Return each plan's mean return in futures that it was not made for."""
         n_futures = min(int(budget.left / plans.dts.sum()), _MOST_FUTURES)
         if n_futures == 0 or len(plans.dts) == 1:
-            return np.full(len(plans.dts), self._path_values()[self.scout.walkers.get_best_index()])
-        ends, rewards = play_out(self.scout.env, root, plans, draw_seeds(rng, n_futures), budget)
-        returns = self.scout.walkers.sign * rewards @ self._discount ** np.arange(rewards.shape[2])
+            return np.full(len(plans.dts), self._path_values()[self.swarm.walkers.get_best_index()])
+        ends, rewards = play_out(self.swarm.env, root, plans, draw_seeds(rng, n_futures), budget)
+        returns = self.swarm.walkers.sign * rewards @ self._discount ** np.arange(rewards.shape[2])
         return _mean_values(returns, ~(ends.oobs | ends.terminals).reshape(returns.shape))
 
-    def _deciders(self, root: StatesEnv, plans: Plans, values: np.ndarray) -> StepWalkers:
+    def _candidates(self, root: StatesEnv, plans: Plans, values: np.ndarray) -> StepWalkers:
         """Return one walker for each plan, whose return is the plan's mean."""
         n_plans, minimize = len(values), self._settings.minimize
         actions, dts = plans.actions[:, 0], plans.dts[:, 0]
@@ -199,15 +198,14 @@ class ChanceLookahead:
     def state_dict(self) -> dict[str, Any]:
         """Return what lasts from one decision to the next."""
         return {
-            "scout": self.scout.state_dict(),
+            "scout": self.swarm.state_dict(),
             "last_path": self._last_path,
             "transitions": self._transitions.state_dict(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Undo ``state_dict``."""
-        self.scout.guide = None
-        self.scout.load_state_dict(state["scout"])
+        self.swarm.load_state_dict(state["scout"])
         self._last_path = state["last_path"]
         self._transitions.load_state_dict(state["transitions"])
 

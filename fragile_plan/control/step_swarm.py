@@ -7,19 +7,18 @@ import numpy as np
 
 from fragile_plan.checks import check_float
 from fragile_plan.control.budget import deadline_in
-from fragile_plan.control.decider import Decider
+from fragile_plan.control.controller import Controller
 from fragile_plan.control.decision import Decision
 from fragile_plan.control.futures import same_but_for_chance
-from fragile_plan.control.scout import Scout
+from fragile_plan.control.receding import RecedingSearch
 from fragile_plan.errors import InvalidValueError
 from fragile_plan.population.tree import Tree
 from fragile_plan.population.walkers import StepWalkers
 from fragile_plan.runs.checkpoint import pack_env_states, unpack_env_states
 from fragile_plan.runs.run import Run
 from fragile_plan.runs.settings import Settings, StepOptions, StepSettings
+from fragile_plan.search.presets import warn_of_cancelled
 from fragile_plan.states import StatesEnv
-
-_SAVED = ("_reward", "_rewarded_at", "_over")
 
 
 class StepSwarm(Run):
@@ -46,20 +45,21 @@ class StepSwarm(Run):
 
     _settings_type: ClassVar[type[Settings]] = StepSettings
     _file_kind: ClassVar[str] = "StepSwarm checkpoint"
+    settings: StepSettings
 
     def __init__(self, env: Any, model: Any = None, **options: Unpack[StepOptions]) -> None:
         super().__init__(env, model, options)
-        self._decider = Decider(self.env, model, self.settings)
-        self.model, self.root_model = self.swarm.model, self._decider.root_model
-        self._default_stop = {"max_epochs": 10_000}
+        warn_of_cancelled(self.env, model, self.settings)
+        self._controller = Controller(self.env, model, self.settings)
+        self.model, self.root_model = self.swarm.model, self._controller.root_model
         self._apply_stops()
         self.reset()
-        self._decider.check_size(self._root)
+        self._controller.check_size(self._root)
 
     def reset(self) -> None:
         """Go back to the start of the episode, and forget everything."""
         self._clear_counters()
-        self._decider.reset()
+        self._controller.reset()
         self._root = self.env.checked(self.env.reset(1, seed=self.settings.seed), 1)
         self._actions: list[np.ndarray] = []
         self._dts: list[int] = []
@@ -74,13 +74,13 @@ class StepSwarm(Run):
             raise InvalidValueError(f"The episode is over ({self._over}). Call reset() first.")
         seconds = self.settings.max_seconds
         deadline = None if seconds is None else deadline_in(seconds - self.seconds)
-        decision = self.decision = self._decider.decide(self._root, self.epoch, deadline)
+        decision = self.decision = self._controller.decide(self._root, self.epoch, deadline)
         if self.swarm.rolled_over:
             self._play_until_rollover()
         else:
             self._play(np.asarray(decision.action), decision.dt)
             if self._over is None:
-                self._decider.keep_up(decision, self._root)
+                self._controller.keep_up(decision, self._root)
         self._count_epoch()
 
     def plan(self, live_env: Any, *, max_seconds: float | None = None) -> Decision:
@@ -102,10 +102,10 @@ class StepSwarm(Run):
         if root.oobs[0] or root.terminals[0]:
             raise InvalidValueError("The episode has ended: reset the environment, then plan.")
         if not same_but_for_chance(self.env, root, self._root):
-            self._decider.forget()
-        decision = self.decision = self._decider.decide(root, self.epoch, deadline)
-        self._decider.count_move(decision.dt)
-        expected = self._decider.anticipate(decision)
+            self._controller.forget()
+        decision = self.decision = self._controller.decide(root, self.epoch, deadline)
+        self._controller.count_move(decision.dt)
+        expected = self._controller.anticipate(decision)
         self._root = root if expected is None else expected
         self.epoch += 1
         return decision
@@ -118,9 +118,9 @@ class StepSwarm(Run):
         self._reward = self._reward + reward if self.settings.accumulate_rewards else reward
         self._actions.append(action)
         self._dts.append(taken)
-        self._decider.count_move(taken)
+        self._controller.count_move(taken)
         if reward:
-            self._rewarded_at = self._decider.steps
+            self._rewarded_at = self._controller.steps
         if root.oobs[0] or root.terminals[0]:
             self._over = "finished" if root.terminals[0] else "dead"
 
@@ -136,17 +136,25 @@ class StepSwarm(Run):
 
     def _change_stops(self, stops: Mapping[Any, Any]) -> None:
         super()._change_stops(stops)
-        self._decider.settings = self.settings
+        self._controller.settings = self.settings
+
+    def default_stop(self) -> dict[str, int]:
+        return {"max_epochs": 10_000}
 
     def _own_stop_reason(self) -> str | None:
-        settings, decider = self.settings, self._decider
+        settings, controller = self.settings, self._controller
         if self._over is not None:
             return self._over
-        if settings.max_steps is not None and decider.steps >= settings.max_steps:
+        if settings.max_steps is not None and controller.steps >= settings.max_steps:
             return "max_steps"
-        if settings.max_samples is not None and not decider.can_decide_within(settings.max_samples):
+        if settings.max_samples is not None and not controller.can_decide_within(
+            settings.max_samples
+        ):
             return "max_samples"
-        if settings.patience is not None and decider.steps - self._rewarded_at >= settings.patience:
+        if (
+            settings.patience is not None
+            and controller.steps - self._rewarded_at >= settings.patience
+        ):
             return "stalled"
         return None
 
@@ -155,26 +163,22 @@ class StepSwarm(Run):
         if settings.max_epochs or settings.max_samples or settings.max_seconds:
             return super().progress()
         # The default stop is far beyond most episodes, so it would make a misleading total.
-        return self._decider.steps, settings.max_steps, "steps"
+        return self._controller.steps, settings.max_steps, "steps"
 
     @property
     def n_samples(self) -> int:
         """Simulator steps spent searching since the last reset."""
-        return self._decider.budget.spent
-
-    @n_samples.setter
-    def n_samples(self, n_samples: int) -> None:
-        self._decider.budget.spent = n_samples
+        return self._controller.budget.spent
 
     @property
     def stochastic(self) -> bool:
         """Whether chance has been seen to matter."""
-        return self._decider.stochastic
+        return self._controller.traits.stochastic
 
     @property
-    def swarm(self) -> Scout:
+    def swarm(self) -> RecedingSearch:
         """The swarm that looks ahead."""
-        return self._decider.scout
+        return self._controller.swarm
 
     @property
     def walkers(self) -> StepWalkers:
@@ -205,14 +209,19 @@ class StepSwarm(Run):
         return np.array(self._actions), np.array(self._dts, dtype=np.int64)
 
     def state_dict(self) -> dict[str, Any]:
-        state = super().state_dict() | self._decider.state_dict()
-        state["episode"] |= {name.lstrip("_"): getattr(self, name) for name in _SAVED}
+        state = super().state_dict() | self._controller.state_dict()
+        state["episode"] |= {
+            "reward": self._reward,
+            "rewarded_at": self._rewarded_at,
+            "over": self._over,
+        }
         return state | {"root": pack_env_states(self.env, self._root), "plan": self._plan()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
-        self._decider.load_state_dict(state)
-        for name in _SAVED:
-            setattr(self, name, state["episode"][name.lstrip("_")])
+        self._controller.load_state_dict(state)
+        episode = state["episode"]
+        self._reward, self._over = episode["reward"], episode["over"]
+        self._rewarded_at = episode["rewarded_at"]
         self._root = unpack_env_states(self.env, state["root"])
         self._actions, self._dts = list(state["plan"][0]), state["plan"][1].tolist()

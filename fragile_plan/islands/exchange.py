@@ -1,6 +1,5 @@
 """One island: a swarm that can give and take walkers, and the round that a worker runs on it."""
 
-import dataclasses
 import pickle
 import zlib
 from typing import Any, NamedTuple
@@ -10,8 +9,6 @@ import numpy as np
 
 from fragile_plan.kernels.random import make_key
 from fragile_plan.optimize.mapper import FunctionMapper
-from fragile_plan.population.tree import Tree
-from fragile_plan.runs.checkpoint import pack_population, unpack_population
 from fragile_plan.search.swarm import Swarm
 
 
@@ -25,44 +22,19 @@ class PlanningIsland(Swarm):
 
     def standing(self) -> tuple[float, ...]:
         """Return a key by which the islands' best paths rank as they would within one swarm."""
-        end, living_costs = self._best_path()[0], self.walkers.living_costs
-        # The last of the candidates is the best finished path.
-        arrived = living_costs and self._best is not None and bool(self._best.nodes[-1] >= 0)
+        end, living_costs = self.search.best_path()[0], self.walkers.living_costs
+        arrived = living_costs and self.search.is_whole()
         length = end.steps if living_costs and not arrived else 0
         has_plan = end.steps > 0 or not self.settings.accumulate_rewards
         return has_plan, arrived, length, end.merit, -end.steps
 
     def emigrants(self, count: int) -> Any:
         """Return copies of the best running walkers, with the part of the tree that they need."""
-        walkers = self.walkers
-        rows = np.argsort(-walkers.merits(), kind="stable")
-        rows = rows[walkers.running()[rows]][:count]
-        if not len(rows):
-            return None
-        leaving, paths = walkers.population.take(rows), Tree()
-        paths.load_state_dict(self.tree.state_dict())
-        paths.prune([leaving.states.id_walkers])
-        return pack_population(self.env, leaving), paths.state_dict()
+        return self.search.emigrants(count)
 
     def immigrate(self, packed: Any, paths: dict[str, np.ndarray]) -> None:
         """Put another island's emigrants in the place of the dead and then of the worst."""
-        walkers, arriving = self.walkers, unpack_population(self.env, packed)
-        # Node 0 is the root on every island. The other nodes go after ours.
-        ours = self.tree.state_dict()
-        renamed = np.arange(len(paths["parents"]), dtype=np.int32) + (len(self.tree) - 1)
-        renamed[0] = 0
-        theirs = paths | {"parents": renamed[paths["parents"]]}
-        if len(renamed) > 1:
-            if len(self.tree) == 1:  # A tree with no move does not know the shape of an action.
-                ours["actions"] = paths["actions"][:1]
-            joined = {name: np.concatenate([ours[name], theirs[name][1:]]) for name in ours}
-            self.tree.load_state_dict(joined)
-        arriving.states.id_walkers[...] = renamed[arriving.states.id_walkers]
-        rows = np.lexsort((walkers.merits(), ~walkers.env_states.oobs))[: arriving.states.n]
-        for held, new in zip(walkers.population, arriving, strict=True):
-            held.put(rows, new)
-        walkers.standardise_fields()
-        self._proposed = None
+        self.search.immigrate(packed, paths)
 
 
 class MinimisingIsland(FunctionMapper):
@@ -70,13 +42,9 @@ class MinimisingIsland(FunctionMapper):
 
     def begin(self, index: int) -> None:
         """Start clean as island ``index``, from its own points."""
-        shared = self.settings
-        seed = make_key(shared.seed, "island", index) if index else shared.seed
-        self.settings = dataclasses.replace(shared, seed=seed)
-        try:
-            self.reset()
-        finally:
-            self.settings = shared  # The plan starts where the shared seed says.
+        self.reset()
+        if index:  # The plan still starts where the shared seed says.
+            self.search.reset(make_key(self.settings.seed, "island", index))
 
     def standing(self) -> tuple[float, ...]:
         """Return a key by which the islands' best points rank."""

@@ -91,15 +91,23 @@ class Islands(Run):
             raise InvalidValueError(
                 f"n_migrants={n_migrants} would replace a whole island: use fewer than {size}."
             )
-        self._default_stop = self._island._default_stop
         self._apply_stops()
         self.reset()
 
     def _island_options(self) -> dict[str, Any]:
-        options = self.settings.as_options() | {"workers": 1, "callbacks": None, "show_pbar": False}
+        options = self.settings.without_implied(self.settings.as_options())
+        options |= {"workers": 1, "callbacks": None, "show_pbar": False}
         if options["max_samples"] is not None:  # The default size follows from it.
             options["max_samples"] = max(options["max_samples"] // self.n_islands, 1)
         return options | self._start
+
+    @property
+    def n_samples(self) -> int:
+        """Samples that all islands have spent since the last reset."""
+        return sum(report.n_samples for report in self._reports)
+
+    def default_stop(self) -> dict[str, int]:
+        return self._island.default_stop()
 
     def _apply_stops(self) -> None:
         if self.settings.max_samples is not None:
@@ -109,7 +117,6 @@ class Islands(Run):
     def reset(self) -> None:
         """Put every island at the start, and forget everything."""
         self._clear_counters()
-        self.n_samples = 0
         self._reports: list[Report] = []
         self._halted: str | None = None
 
@@ -119,7 +126,6 @@ class Islands(Run):
         epochs = [report.epoch for report in reports]
         before = [report.epoch for report in self._reports] or [0] * self.n_islands
         self._reports = reports
-        self.n_samples = sum(report.n_samples for report in reports)
         self._replayed_before = self.env.n_replayed - sum(report.n_replayed for report in reports)
         self._halted = self._reason_to_halt()
         self._count_epoch()

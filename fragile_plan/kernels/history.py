@@ -97,18 +97,18 @@ def survey(
         if _order_of(sign * returns[i], not (dead[i] | ended[i])) == best_order:
             highest = i
             break
-    thriftiest, top = highest, -np.inf
+    best_rate, top = highest, -np.inf
     for i in range(len(returns) if fewest < most else 0):
         rate = sign * returns[i] / max(steps[i], 1)
         if top < rate < np.inf and not (dead[i] or ended[i]):
-            thriftiest, top = i, rate
+            best_rate, top = i, rate
     finisher, top = -1, -np.inf
     for i in range(len(returns) if n_ended else 0):
         score = sign * returns[i]
         sooner = finisher >= 0 and score == top and steps[i] < steps[finisher]
         if ended[i] and not dead[i] and (top < score < np.inf or sooner):
             finisher, top = i, score
-    return n_dead, n_ended, highest, thriftiest, finisher, n_bad > 0
+    return n_dead, n_ended, highest, best_rate, finisher, n_bad > 0
 
 
 @kernel

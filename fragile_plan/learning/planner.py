@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fragile_plan.control.scout import Scout
+from fragile_plan.control.receding import RecedingSearch
 from fragile_plan.envs.base import Environment
 from fragile_plan.learning.guidance import Guide, NetworkCritic, NetworkModel
 from fragile_plan.learning.settings import TrainingSettings
+from fragile_plan.runs.settings import Settings
 from fragile_plan.states import StatesEnv
 
 
@@ -32,21 +33,19 @@ class Planner:
         self._env, self._guide, self._epochs = env, guide, settings.step_epochs
         # The published method keeps the walkers a sample, whose shares mean something. The
         # mechanisms that hunt for one best path would bend them.
-        self._swarm = Scout(
-            env,
-            NetworkModel(guide, settings.exploration),
+        self._n_walkers = settings.n_walkers
+        options = Settings(
             critic=NetworkCritic(guide, settings.gamma ** (1 / dt)),
             preset="classic",
             share_moves=True,
             scale_observs=settings.distance_scale > 0,
-            n_walkers=settings.n_walkers,
             reward_scale=settings.reward_scale,
             distance_scale=settings.distance_scale,
             clone_interval=settings.clone_interval,
             dt=dt,
             seed=0,
-            show_pbar=False,
         )
+        self._swarm = RecedingSearch(env, NetworkModel(guide, settings.exploration), options)
 
     def plan(self, roots: StatesEnv, policy: np.ndarray, rng: np.random.Generator) -> Votes:
         """Search from ``roots``, where the network's policy is ``policy``."""
@@ -55,10 +54,10 @@ class Planner:
         # A swarm that knew the episode's own random future would teach moves that need luck.
         roots = self._env.reseed(roots, np.asarray(seeds)).copy()
         roots[guide.field] = policy
-        swarm.start_from(roots, stream=stream)
+        swarm.start_from(roots, self._n_walkers, stream)
         spent = swarm.n_samples
         for _ in range(self._epochs):
-            swarm.run_step()
+            swarm.run_epoch()
         walkers = swarm.walkers
         alive = ~walkers.env_states.oobs.reshape(n_roots, -1)
         voters = alive | ~alive.any(axis=1, keepdims=True)

@@ -55,11 +55,11 @@ class BestPath:
         if not walkers.env_states.oobs[index] and np.isfinite(walkers.states.cum_rewards[index]):
             self.offer(walkers, index, -1, -1)
 
-    def offer(self, walkers: Walkers, highest: int, thriftiest: int, finisher: int) -> None:
+    def offer(self, walkers: Walkers, highest: int, best_rate: int, finisher: int) -> None:
         """Consider an epoch's leaders, given by index, or by -1 if there is none."""
         states, ends = walkers.states, self._ends
         made, made_for = self._root, -1
-        for slot, index in ((_HIGHEST, highest), (_LONGEST, thriftiest), (_FINISHED, finisher)):
+        for slot, index in ((_HIGHEST, highest), (_LONGEST, best_rate), (_FINISHED, finisher)):
             if index < 0:
                 continue
             held = ends[slot]
@@ -76,7 +76,7 @@ class BestPath:
                 made, made_for = self._end_of(walkers, index), index
             ends[slot], self.nodes[slot] = made, states.id_walkers[index]
 
-    def offer_last_words(self, walkers: Walkers) -> None:
+    def offer_the_dead(self, walkers: Walkers) -> None:
         """Take the best dead walker if nobody ever survived a move: any plan beats none."""
         if walkers.accumulate_rewards and not any(self._ends):
             index = walkers.get_best_index()

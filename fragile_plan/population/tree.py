@@ -144,6 +144,18 @@ class Tree:
         for ids in holders:
             ids[...] = renamed[ids]
 
+    def graft(self, other: dict[str, np.ndarray]) -> np.ndarray:
+        """Add the ``state_dict`` of a tree with the same root. Return its nodes' new numbers."""
+        ours = self.state_dict()
+        renamed = np.arange(len(other["parents"]), dtype=np.int32) + (len(self) - 1)
+        renamed[0] = 0
+        if len(renamed) > 1:
+            if len(self) == 1:  # A tree with no move does not know the shape of an action.
+                ours["actions"] = other["actions"][:1]
+            theirs = other | {"parents": renamed[other["parents"]]}
+            self.load_state_dict({n: np.concatenate([ours[n], theirs[n][1:]]) for n in ours})
+        return renamed
+
     def state_dict(self) -> dict[str, Any]:
         """Return a copy of the arrays."""
         return {name: getattr(self, name).copy() for name in _COLUMNS}

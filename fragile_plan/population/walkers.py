@@ -7,18 +7,12 @@ import numpy as np
 
 from fragile_plan import checks
 from fragile_plan.errors import InvalidValueError
-from fragile_plan.kernels.distance import companion_distances
 from fragile_plan.kernels.random import make_key
-from fragile_plan.kernels.selection import choose_clones, draw_companions
+from fragile_plan.kernels.selection import draw_companions
 from fragile_plan.population.cloning import Cloner
-from fragile_plan.population.distances import (
-    DistanceFunction,
-    as_points,
-    as_rows,
-    champions,
-    custom_distances,
-    niche_scores,
-)
+from fragile_plan.population.distances import DistanceFunction
+from fragile_plan.population.selection import Contest, Fractal, Niching, Selection, shield
+from fragile_plan.population.traits import Traits
 from fragile_plan.population.tree import Tree
 from fragile_plan.states import StateDict, StatesEnv, StatesModel, StatesWalkers
 
@@ -64,7 +58,8 @@ class Walkers:
         states, env_states, model_states: The walkers, in place.
         group: Walkers in each independent swarm of the batch. Usually there is one swarm.
         max_steps: A walker whose path is this long has finished.
-        living_costs: Most steps lose reward, so a path is no better for being shorter.
+        selection: The rule by which ``balance`` clones.
+        traits: What is known about the task.
     """
 
     def __init__(
@@ -86,6 +81,7 @@ class Walkers:
         scale_observs: bool = False,
         recycle_finished: bool = False,
         seed: int | None = None,
+        traits: Traits | None = None,
     ) -> None:
         n_walkers = checks.check_int("n_walkers", n_walkers)
         self.reward_scale = checks.check_float("reward_scale", reward_scale, minimum=0)
@@ -102,7 +98,9 @@ class Walkers:
         self.scale_observs = checks.check_bool("scale_observs", scale_observs)
         self.recycle_finished = checks.check_bool("recycle_finished", recycle_finished)
         self.max_steps = NO_LIMIT
-        self.living_costs = False
+        self.traits = traits or Traits()
+        rule = Niching if self.niching else Fractal
+        self.selection: Selection = rule(self.n_rivals, self.scale_observs, distance_function)
         self.epoch = 0
         self._seed = checks.check_seed(seed)
         self.set_population(
@@ -125,6 +123,11 @@ class Walkers:
         return Population(self.states, self.env_states, self.model_states)
 
     @property
+    def living_costs(self) -> bool:
+        """Whether most moves lose reward, so that a path is no better for being shorter."""
+        return self.traits.living_costs
+
+    @property
     def done(self) -> bool:
         """Whether ``balance`` has been called ``max_epochs`` times, or no walker can move."""
         tired = self.max_epochs is not None and self.epoch >= self.max_epochs
@@ -133,17 +136,28 @@ class Walkers:
     def set_population(self, population: Population, n_groups: int = 1) -> None:
         """Adopt other walkers, of any number, as ``n_groups`` swarms that never mix."""
         self.states, self.env_states, self.model_states = self._adopted = population
-        self.n_walkers = n = self.states.n
-        self.group = n // n_groups
-        self._ancestors = np.empty(n, dtype=np.int64)
+        self.n_walkers = self.states.n
+        self.group = self.n_walkers // n_groups
         skipped = (_SELECTION_FIELDS, self.ignore_clone["env"], self.ignore_clone["model"])
         self._cloner = Cloner(population, skipped)
         self._copier = Cloner(population, (_SELECTION_FIELDS, (), ()))
-        self._draw_companions = draw_companions.for_size(self.group)
-        self._companion_distances = companion_distances.for_size(n)
-        self._choose_clones = choose_clones.for_size(self.group)
         self._revision = -1
         self.standardise_fields()
+
+    def new_population(self, env_states: StatesEnv, model_fields: StateDict) -> Population:
+        """Return walkers that start at ``env_states``, for a model that has ``model_fields``."""
+        states, moves = StatesWalkers(env_states.n), StatesModel(env_states.n, model_fields)
+        if not self.accumulate_rewards:
+            states.cum_rewards[...] = env_states.rewards
+        for owner, container in (("env", env_states), ("model", moves)):
+            for name in self.ignore_clone[owner]:
+                # A model of the user's own may add its fields only when it first predicts.
+                if name not in container and (owner == "env" or model_fields):
+                    raise InvalidValueError(
+                        f"ignore_clone names the {owner} field {name!r}, which does not exist. "
+                        f"Use any of: {', '.join(container.keys())}."
+                    )
+        return Population(states, env_states, moves)
 
     def clone_from(self, population: Population) -> None:
         """Adopt as many other walkers, but keep the fields that are never cloned."""
@@ -206,52 +220,43 @@ class Walkers:
             key: Fixes the random draws. By default it follows from the seed and the epoch.
             outlook: (n,) reward expected from here on, added to the returns for this selection.
         """
-        ancestors = self._select(key, outlook)
-        self._cloner.apply(ancestors)
+        self.select_by(self.selection, key, outlook)
 
-    def _select(self, key: int | None, outlook: np.ndarray | None) -> np.ndarray:
-        """Score the walkers and return each one's ancestor, (n,): itself, unless it clones."""
+    def select_by(self, selection: Selection, key: int | None, outlook: np.ndarray | None) -> None:
+        """``balance`` by any rule."""
         if key is None:
             key = make_key(self._seed, self.epoch)
         self.standardise_fields()
         self.epoch += 1
-        states = self.states
         spent, keepers = self._spent()
-        self._draw_companions(key, self.group, spent, states.compas_dist, states.compas_clone)
-        returns, sign = self._measure(spent, outlook)
-        # Where every step costs, those who pay more now are often the ones who get somewhere.
-        greed = 0.5 if self.niching and self.living_costs else 1.0
-        self._choose_clones(
+        if selection.compares_lengths or outlook is not None:
+            merits = self.merits() if outlook is None else self.merits() + self.sign * outlook
+            merits = np.where(spent, -np.inf, merits)
+        else:
+            merits = self.returns() if self.sign > 0 else -self.returns()
+        contest = Contest(
             key,
             self.group,
-            returns,
-            sign,
-            greed * self.reward_scale,
-            states.distances,
-            self.distance_scale,
-            self.n_rivals,
+            merits,
+            self.env_states.observs,
             spent,
-            states.compas_clone,
-            states.virtual_rewards,
-            states.clone_probs,
-            states.will_clone,
-            self._ancestors,
+            self.reward_scale,
+            self.distance_scale,
+            self.traits.living_costs,
+            outlook is not None,
+            self.states,
         )
+        ancestors = selection.select(contest)
         if keepers is not None:
-            self._shield(keepers)
-        if self.niching and self.distance_function is None and self.distance_scale:
-            self._shield(champions(states.distances, self.group))
-        return self._ancestors
-
-    def _shield(self, rows: np.ndarray) -> None:
-        self._ancestors[rows] = rows
-        self.states.will_clone[rows] = self.states.clone_probs[rows] = 0
+            shield(keepers, ancestors, self.states)
+        self._cloner.apply(ancestors)
+        selection.after_cloning()
 
     def revive(self, key: int) -> None:
         """Replace the dead by copies of random living walkers, and leave the living alone."""
-        states = self.states
-        spent, _ = self._spent()
-        self._draw_companions(key, self.group, spent, self._ancestors, states.compas_clone)
+        states, (spent, _) = self.states, self._spent()
+        unused = np.empty(self.n_walkers, dtype=np.int64)
+        draw_companions.for_size(self.group)(key, self.group, spent, unused, states.compas_clone)
         states.will_clone[...] = states.clone_probs[...] = spent
         self._cloner.apply(np.where(spent, states.compas_clone, np.arange(self.n_walkers)))
 
@@ -285,25 +290,6 @@ class Walkers:
         spent = dead | (finished & np.repeat(busy, self.group))
         spent[keepers] = False
         return spent, keepers
-
-    def _measure(self, spent: np.ndarray, outlook: np.ndarray | None) -> tuple[np.ndarray, float]:
-        """Fill in the distances. Return the returns to score by, and the sign that is better."""
-        observs, companions = self.env_states.observs, self.states.compas_dist
-        distances, returns, sign = self.states.distances, self.returns(), self.sign
-        if self.niching or outlook is not None:
-            merits = self.merits() if outlook is None else self.merits() + sign * outlook
-            returns, sign = np.where(spent, -np.inf, merits), 1.0
-        if self.distance_function is not None:
-            distances[...] = custom_distances(self.distance_function, observs, companions)
-        elif self.niching:
-            points = as_points(observs, spent, self.group, self.scale_observs)
-            returns, distances[...] = niche_scores(points, returns, spent, self.group, companions)
-        elif self.scale_observs:
-            points = as_points(observs, spent, self.group, scaled=True)
-            self._companion_distances(points, companions, distances)
-        else:
-            self._companion_distances(as_rows(observs), companions, distances)
-        return returns, sign
 
     def ranking_keys(self) -> list[np.ndarray]:
         """Return (n,) arrays by which walkers rank, the weightiest first. Higher is better."""

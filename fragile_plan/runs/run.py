@@ -1,6 +1,5 @@
 """What ``Swarm`` and ``StepSwarm`` share: stops, callbacks, Ctrl-C, results and checkpoints."""
 
-import dataclasses
 import os
 import signal
 import time
@@ -32,22 +31,19 @@ class Run(ABC):
         env: The environment, with its workers if any.
         settings: The checked options.
         epoch: Calls of ``run_step`` since the last reset.
-        n_samples: Simulator steps spent searching since then.
         between_epochs: False if an exception left an epoch half done.
     """
 
     _settings_type: ClassVar[type[Settings]] = Settings
     _file_kind: ClassVar[str]
-    n_samples: int
 
     def __init__(self, env: Any, model: Any, options: Mapping[str, Any]) -> None:
         check_option_names(type(self).__name__, options, self._settings_type.names())
-        self.settings: Any = self._settings_type(**options)
+        self.settings = self._settings_type(**options)
         self.env = with_workers(env, self.settings.workers)
         self._owns_env = not isinstance(env, Environment)
         self._owns_workers = self.env is not env
         self._given_model = model
-        self._default_stop: dict[str, int] = {}
         self._clear_counters()
 
     @abstractmethod
@@ -60,6 +56,11 @@ class Run(ABC):
 
     @property
     @abstractmethod
+    def n_samples(self) -> int:
+        """Simulator steps spent searching since the last reset."""
+
+    @property
+    @abstractmethod
     def best_reward(self) -> float:
         """The reward of the plan so far."""
 
@@ -67,6 +68,10 @@ class Run(ABC):
     @abstractmethod
     def best_obs(self) -> np.ndarray:
         """The observation at which that plan ends."""
+
+    @abstractmethod
+    def default_stop(self) -> dict[str, int]:
+        """Return the stop that applies when none is given that is sure to come."""
 
     @abstractmethod
     def _plan(self) -> tuple[np.ndarray, np.ndarray]:
@@ -149,13 +154,13 @@ class Run(ABC):
         return reason
 
     def _change_stops(self, stops: Mapping[Any, Any]) -> None:
-        self.settings = dataclasses.replace(self.settings, **stops)
+        self.settings = self.settings.replace(**stops)
         self._apply_stops()
 
     def _apply_stops(self) -> None:
         """Read the stops from the settings. If none of them is sure to come, add the default."""
         given = {name: getattr(self.settings, name) for name in _COUNTING_STOPS}
-        self._limits = given if any(given.values()) else given | self._default_stop
+        self._limits = given if any(given.values()) else given | self.default_stop()
 
     def _stop_reason(self) -> str | None:
         settings, limits = self.settings, self._limits
@@ -225,7 +230,7 @@ class Run(ABC):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Undo ``state_dict``, on a run built with the same arguments."""
-        self.epoch, self.n_samples = state["epoch"], state["n_samples"]
+        self.epoch = state["epoch"]
         self._replayed_before = self.env.n_replayed - state["n_replayed"]
         self._seconds, self._stopped_by = state["seconds"], state["stopped_by"]
         self._history, self._history_stride = list(state["history"]), state["history_stride"]
@@ -266,6 +271,7 @@ class Run(ABC):
         built, arguments, state = checkpoint.read_checkpoint(
             path, cls._file_kind, env, allow_pickle, options
         )
+        arguments = cls._settings_type.without_implied(arguments)
         run = cls(built, **arguments, workers=workers)  # type: ignore[call-arg]
         run._owns_env = built is not env
         try:

@@ -1,14 +1,20 @@
-"""The options of ``Swarm`` and ``StepSwarm``: their names, defaults and checks."""
-
-# Ruff cannot see that _option returns a dataclasses.field.
-# ruff: noqa: RUF009
+"""The options of ``Swarm`` and ``StepSwarm``. Each is declared once, with its type."""
 
 import dataclasses
-from collections.abc import Callable, Collection, Mapping, Sequence
+import inspect
+import warnings
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any, Literal, TypedDict
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self, TypedDict
 
-from fragile_plan import checks
+from fragile_plan.checks import (
+    check_bool,
+    check_callable,
+    check_choice,
+    check_float,
+    check_int,
+    check_seed,
+)
 from fragile_plan.envs.workers import check_workers
 from fragile_plan.errors import InvalidValueError
 from fragile_plan.models.dt import ConstantDt, DtSampler
@@ -16,59 +22,12 @@ from fragile_plan.population.distances import DistanceFunction
 from fragile_plan.population.walkers import check_ignore_clone
 
 
-class Stops(TypedDict, total=False):
-    """When a run ends. Each counts from the last reset."""
+class Option(NamedTuple):
+    """``check(name, value)`` returns a value in its plain type. None passes if it is optional."""
 
-    max_epochs: int | None
-    max_steps: int | None
-    max_samples: int | None
-    max_seconds: float | None
-    reward_limit: float | None
-    patience: int | None
-
-
-class Options(Stops, total=False):
-    """The keyword arguments of ``Swarm``, which describes them."""
-
-    n_walkers: int | None
-    reward_scale: float
-    distance_scale: float
-    distance_function: DistanceFunction | None
-    accumulate_rewards: bool
-    minimize: bool
-    ignore_clone: Mapping[str, Collection[str]] | None
-    dt: int | DtSampler | None
-    critic: Callable[..., Any] | None
-    preset: Literal["default", "classic"]
-    cloning: bool
-    clone_interval: int | None
-    n_rivals: int | None
-    learn_value: bool | None
-    follow_leaders: bool | None
-    niching: bool | None
-    scale_observs: bool | None
-    hold_actions: bool | None
-    share_moves: bool | None
-    recycle_finished: bool | None
-    backtrack: bool | None
-    prune_tree: bool
-    seed: int | None
-    workers: int | Literal["ray"]
-    callbacks: Sequence[Any]
-    show_pbar: bool
-
-
-class StepOptions(Options, total=False):
-    """The keyword arguments of ``StepSwarm``, which describes them."""
-
-    root_model: Any
-    step_epochs: int | None
-    samples_per_step: int | None
-    keep_swarm: bool | None
-    revise: bool | None
-    prefer_sooner: bool | None
-    average_chance: bool | None
-    pool_moves: bool | None
+    check: Callable[[str, Any], Any]
+    default: Any = None
+    optional: bool = False
 
 
 def _check_dt(name: str, dt: Any) -> DtSampler:
@@ -83,71 +42,143 @@ def _check_callbacks(name: str, callbacks: Any) -> tuple[Any, ...]:
     return listed
 
 
-def _option(default: Any, check: Callable[[str, Any], Any]) -> Any:
-    return dataclasses.field(default=default, metadata={"check": check})
+_optional = partial(Option, optional=True)
+# A switch that is on by default, and off in the classic preset.
+_MECHANISM = _optional(check_bool)
+Mechanism = Annotated[bool | None, _MECHANISM]
+Count = Annotated[int | None, _optional(check_int)]
+Power = Annotated[float, Option(partial(check_float, minimum=0), 1.0)]
+On = Annotated[bool, Option(check_bool, True)]
+Off = Annotated[bool, Option(check_bool, False)]
 
 
-def _mechanism() -> Any:
-    """A switch that is on by default and off in the classic preset."""
-    return dataclasses.field(default=None, metadata={"check": checks.check_bool, "mechanism": True})
+class Stops(TypedDict, total=False):
+    """When a run ends. Each counts from the last reset."""
+
+    max_epochs: Count
+    max_steps: Count
+    max_samples: Count
+    max_seconds: Annotated[float | None, _optional(partial(check_float, above=0))]
+    reward_limit: Annotated[float | None, _optional(check_float)]
+    patience: Annotated[int | None, _optional(check_int, 5000)]
 
 
-@dataclasses.dataclass(frozen=True)
+class Options(Stops, total=False):
+    """The keyword arguments of ``Swarm``, which describes them."""
+
+    n_walkers: Count
+    reward_scale: Power
+    distance_scale: Power
+    distance_function: Annotated[DistanceFunction | None, _optional(check_callable)]
+    accumulate_rewards: On
+    minimize: Off
+    ignore_clone: Annotated[
+        Mapping[str, Collection[str]] | None, _optional(lambda _, names: check_ignore_clone(names))
+    ]
+    dt: Annotated[int | DtSampler | None, _optional(_check_dt)]
+    critic: Annotated[Callable[..., Any] | None, _optional(check_callable)]
+    preset: Annotated[
+        Literal["default", "classic"],
+        Option(partial(check_choice, choices=("default", "classic")), "default"),
+    ]
+    cloning: On
+    clone_interval: Count
+    n_rivals: Count
+    learn_value: Mechanism
+    follow_leaders: Mechanism
+    niching: Mechanism
+    scale_observs: Mechanism
+    hold_actions: Mechanism
+    share_moves: Mechanism
+    recycle_finished: Mechanism
+    backtrack: Mechanism
+    prune_tree: On
+    seed: Annotated[int | None, Option(lambda _, seed: check_seed(seed))]
+    workers: Annotated[int | Literal["ray"], Option(lambda _, count: check_workers(count), 1)]
+    callbacks: Annotated[Sequence[Any], _optional(_check_callbacks)]
+    show_pbar: On
+
+
+class StepOptions(Options, total=False):
+    """The keyword arguments of ``StepSwarm``, which describes them."""
+
+    root_model: Annotated[Any, _optional(lambda _, root_model: root_model)]
+    step_epochs: Count
+    samples_per_step: Count
+    keep_swarm: Mechanism
+    revise: Mechanism
+    prefer_sooner: Mechanism
+    average_chance: Mechanism
+    pool_moves: Mechanism
+
+
+def _declared(options: Any) -> dict[str, Option]:
+    return {name: hint.__metadata__[0] for name, hint in options.__annotations__.items()}
+
+
 class Settings:
-    """Checked options. What is still None is chosen from the environment, or does not apply."""
+    """Checked options, read as attributes. What is None follows from the environment, or is off.
 
-    n_walkers: int | None = _option(None, checks.check_int)
-    reward_scale: float = _option(1.0, partial(checks.check_float, minimum=0))
-    distance_scale: float = _option(1.0, partial(checks.check_float, minimum=0))
-    distance_function: DistanceFunction | None = _option(None, checks.check_callable)
-    accumulate_rewards: bool = _option(True, checks.check_bool)
-    minimize: bool = _option(False, checks.check_bool)
-    ignore_clone: dict[str, list[str]] | None = _option(None, lambda _, v: check_ignore_clone(v))
-    dt: DtSampler | None = _option(None, _check_dt)
-    critic: Any = _option(None, checks.check_callable)
-    preset: str = _option("default", partial(checks.check_choice, choices=("default", "classic")))
-    cloning: bool = _option(True, checks.check_bool)
-    clone_interval: int | None = _option(None, checks.check_int)
-    n_rivals: int | None = _option(None, checks.check_int)
-    learn_value: bool = _mechanism()
-    follow_leaders: bool = _mechanism()
-    niching: bool = _mechanism()
-    scale_observs: bool = _mechanism()
-    hold_actions: bool = _mechanism()
-    share_moves: bool = _mechanism()
-    recycle_finished: bool = _mechanism()
-    backtrack: bool = _mechanism()
-    prune_tree: bool = _option(True, checks.check_bool)
+    Attributes:
+        given: The names of those that the user set.
+    """
 
-    max_epochs: int | None = _option(None, checks.check_int)
-    max_steps: int | None = _option(None, checks.check_int)
-    max_samples: int | None = _option(None, checks.check_int)
-    max_seconds: float | None = _option(None, partial(checks.check_float, above=0))
-    reward_limit: float | None = _option(None, checks.check_float)
-    patience: int | None = _option(5000, lambda n, v: v if v is None else checks.check_int(n, v))
+    _options: ClassVar[dict[str, Option]] = _declared(Options)
+    given: frozenset[str]
 
-    seed: int = _option(None, lambda _, seed: checks.check_seed(seed))
-    workers: int | str = _option(1, lambda _, workers: check_workers(workers))
-    callbacks: tuple[Any, ...] = _option(None, _check_callbacks)
-    show_pbar: bool = _option(True, checks.check_bool)
+    def __init__(self, **options: Any) -> None:
+        values = vars(self)
+        for name, option in self._options.items():
+            value = options.get(name, option.default)
+            if value is not None or not option.optional:
+                value = option.check(name, value)
+            elif option is _MECHANISM:
+                value = values["preset"] != "classic"
+            values[name] = value
+        values["given"] = frozenset(name for name, value in options.items() if value is not None)
 
-    def __post_init__(self) -> None:
-        for field in dataclasses.fields(self):
-            value = getattr(self, field.name)
-            if value is not None or field.default is not None or field.name == "seed":
-                value = field.metadata["check"](field.name, value)
-            elif field.metadata.get("mechanism"):
-                value = self.preset != "classic"
-            object.__setattr__(self, field.name, value)
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"There is no option {name!r}.")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError(f"{name} cannot be set on a run: pass it when you build one.")
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.described()})"
 
     @classmethod
     def names(cls) -> list[str]:
         """Return the name of every option."""
-        return [field.name for field in dataclasses.fields(cls)]
+        return list(cls._options)
+
+    @classmethod
+    def without_implied(cls, options: Mapping[str, Any]) -> dict[str, Any]:
+        """Return ``options`` less the mechanisms that are only as their preset has them."""
+        usual = options.get("preset") != "classic"
+        return {
+            name: value
+            for name, value in options.items()
+            if not (cls._options.get(name) is _MECHANISM and value is usual)
+        }
 
     def as_options(self) -> dict[str, Any]:
         """Return keyword arguments that give these settings."""
-        return {name: getattr(self, name) for name in self.names()}
+        return {name: getattr(self, name) for name in self._options}
+
+    def replace(self, **changes: Any) -> Self:
+        """Return these settings with some of them changed."""
+        changed = type(self)(**self.as_options() | changes)
+        vars(changed)["given"] = self.given | changes.keys()
+        return changed
+
+    def asked_for(self, names: Iterable[str]) -> list[str]:
+        """Return those of ``names`` that the user turned on, or set to other than the default."""
+        return [
+            name
+            for name in names
+            if name in self.given
+            and getattr(self, name) not in (False, self._options[name].default)
+        ]
 
     def described(self) -> dict[str, Any]:
         """Return the settings that shape a result as JSON values, with objects by name."""
@@ -157,18 +188,21 @@ class Settings:
         return {name: _describe(value) for name, value in options.items()}
 
 
-@dataclasses.dataclass(frozen=True)
 class StepSettings(Settings):
     """Checked options of a ``StepSwarm``."""
 
-    root_model: Any = _option(None, lambda _, root_model: root_model)
-    step_epochs: int | None = _option(None, checks.check_int)
-    samples_per_step: int | None = _option(None, checks.check_int)
-    keep_swarm: bool = _mechanism()
-    revise: bool = _mechanism()
-    prefer_sooner: bool = _mechanism()
-    average_chance: bool = _mechanism()
-    pool_moves: bool = _mechanism()
+    _options: ClassVar[dict[str, Option]] = _declared(StepOptions)
+
+
+def warn_unused(names: Sequence[str], cause: str, fix: str = "Leave it out.") -> None:
+    """Say that the options ``names`` have no effect because of ``cause``, at the user's line."""
+    if not names:
+        return
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith("fragile_plan."):
+        frame, level = frame.f_back, level + 1
+    verb = "has" if len(names) == 1 else "have"
+    warnings.warn(f"{', '.join(names)} {verb} no effect {cause}. {fix}", stacklevel=level)
 
 
 def _describe(value: Any) -> Any:

@@ -1,12 +1,12 @@
 """Going back to living ancestors when the whole swarm dies."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from fragile_plan.population.walkers import Population, Walkers
+from fragile_plan.search.restarts import Restarts
 
 # Epochs between snapshots.
 _SPACING = 2
@@ -28,22 +28,20 @@ def _paid_alike(population: Population) -> bool:
     return len(wages) > 0 and np.allclose(wages, wages[0], rtol=1e-9, atol=0)
 
 
-class Backtracker:
+class Backtracker(Restarts):
     """Snapshots of the population, fewer the older they are, so their number is logarithmic.
 
     Each death at the same wall goes further back than the last. When a retry from the root
     dies too, the search is over. A depth is a number of epochs from the start.
 
-    Attributes:
-        caution: The fewest simulator steps between selections. A swarm that died was probably led
-            there by its rewards, and would be again, so for a while survival counts for more.
-        reach: The most epochs to go back from the wall. If more are needed, the search is over.
+    A swarm that died was probably led there by its rewards, and would be again, so for a while
+    ``caution`` makes survival count for more.
     """
 
-    def __init__(self, root: Population, depth: int = 0) -> None:
-        self.caution, self.reach = 0, math.inf
-        self._snapshots = {depth: root}
-        self._root_depth = depth
+    def __init__(self, root: Population, caution: int = 0) -> None:
+        self.caution = caution
+        self._snapshots = {0: root}
+        self._root_depth = 0
         # The deepest death so far, and the population that met it.
         self._wall = 0
         self._furthest: Population | None = None
@@ -66,15 +64,11 @@ class Backtracker:
         }
         self._snapshots[depth] = walkers.population.copy()
 
-    def go_back(self, walkers: Walkers, depth: int, key: int, always_paid: bool) -> int:
-        """Replace dead walkers by ancestors. Return their depth.
-
-        If no hope is left, they are replaced by those who got furthest before they died.
-
-        Args:
-            always_paid: Every move so far has gained reward. If all gain alike, the task is only
-                to survive, and caution would stop the selection by distance that helps with that.
-        """
+    def go_back(self, walkers: Walkers, depth: int, key: int, reach: float) -> int:
+        """If no hope is left, the walkers become those who got furthest before they died."""
+        # If all gain alike, the task is only to survive, and caution would stop the selection by
+        # distance that helps with that.
+        always_paid = walkers.traits.always_paid
         lured = not (always_paid and _paid_alike(self._snapshots[max(self._snapshots)]))
         if lured:
             self.caution = min(max(_GROWTH * self.caution, _FIRST_CAUTION), MOST_CAUTION)
@@ -83,7 +77,7 @@ class Backtracker:
         if not self._last_try:
             self._retreat = max(self._retreat * (_GROWTH if lured else _UNLURED_GROWTH), _GROWTH)
             at, usable = self._snapshot_before(depth - self._retreat)
-            if self._wall - at <= self.reach:
+            if self._wall - at <= reach:
                 self._last_try = at == self._root_depth
                 rows = np.random.default_rng(key).permutation(np.flatnonzero(usable))
                 walkers.clone_from(self._snapshots[at].take(np.resize(rows, walkers.n_walkers)))
@@ -103,7 +97,6 @@ class Backtracker:
         return at, usable
 
     def move_root(self, root: Population, depth: int) -> None:
-        """Start from a later root, once the tree has been pruned to it."""
         later = {at: population for at, population in self._snapshots.items() if at > depth}
         self._snapshots, self._root_depth = {depth: root} | later, depth
         if self._furthest is not None:
@@ -112,11 +105,9 @@ class Backtracker:
             self._last_try &= self._furthest is not None
 
     def populations(self) -> list[Population]:
-        """Return all that is remembered. The tree must keep their nodes."""
         return [*self._snapshots.values(), *filter(None, [self._furthest])]
 
     def state_dict(self, pack: Callable[[Population], Any]) -> dict[str, Any]:
-        """Return the snapshots as plain values."""
         return {
             "snapshots": {at: pack(population) for at, population in self._snapshots.items()},
             "furthest": self._furthest and pack(self._furthest),
@@ -125,7 +116,6 @@ class Backtracker:
         }
 
     def load_state_dict(self, state: dict[str, Any], unpack: Callable[[Any], Population]) -> None:
-        """Undo ``state_dict``."""
         self._snapshots = {at: unpack(packed) for at, packed in state["snapshots"].items()}
         self._furthest = state["furthest"] and unpack(state["furthest"])
         self._root_depth, self._wall, self._retreat, self._last_try = state["counters"]

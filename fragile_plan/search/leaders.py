@@ -8,40 +8,55 @@ import numpy as np
 
 from fragile_plan.models.base import Model
 from fragile_plan.models.continuous import CorrelatedContinuous
+from fragile_plan.population.selection import Contest, Selection
 from fragile_plan.population.walkers import Walkers
+from fragile_plan.search.learnt_value import LearntValue
 
 # The part of the range of rewards that counts as its top.
 _TOP = 0.05
 
 
-def follow_leaders(
-    walkers: Walkers, model: Model, outlook: np.ndarray, reward_range: tuple[float, float], key: int
-) -> None:
-    """Select as ``Walkers.balance`` does, but let the clones copy their leaders, if any."""
-    leaders = draw_leaders(walkers, outlook, reward_range, key)
-    ancestors = walkers._select(key, outlook)
-    led = walkers.states.will_clone & (leaders >= 0)
-    ancestors[led] = walkers.states.compas_clone[led] = leaders[led]
-    walkers._cloner.apply(ancestors)
-    if isinstance(model, CorrelatedContinuous):
+class FollowLeaders(Selection):
+    """Selects as ``walkers`` do, but lets the clones copy their leaders, if there are any."""
+
+    def __init__(self, walkers: Walkers, model: Model, value: LearntValue) -> None:
+        self._walkers, self._value = walkers, value
+        self._model = model if isinstance(model, CorrelatedContinuous) else None
+        self.compares_lengths = walkers.selection.compares_lengths
+
+    def select(self, contest: Contest) -> np.ndarray:
+        ancestors = self._walkers.selection.select(contest)
+        if contest.valued:
+            leaders = draw_leaders(
+                self._walkers, contest.merits, self._value.reward_range, contest.key
+            )
+            led = contest.record.will_clone & (leaders >= 0)
+            self._led = led
+            ancestors[led] = contest.record.compas_clone[led] = leaders[led]
+        else:
+            self._led = np.zeros(len(ancestors), dtype=bool)
+        return ancestors
+
+    def after_cloning(self) -> None:
         # Many copies of one walker are no use if they all push the same way.
-        model.restyle(walkers.model_states, led)
+        if self._model is not None:
+            walkers = self._walkers
+            self._model.restyle(walkers.model_states, self._led & walkers.states.will_clone)
 
 
 def draw_leaders(
-    walkers: Walkers, outlook: np.ndarray, reward_range: tuple[float, float], key: int
+    walkers: Walkers, merits: np.ndarray, reward_range: tuple[float, float], key: int
 ) -> np.ndarray:
     """Return whom each walker copies if it clones, (n,), or -1 where its group still searches.
 
     Of k running walkers, the r-th best is drawn with chance ln(1 + 1 / r) / ln(k + 1).
 
     Args:
-        outlook: (n,) reward expected from here on, which counts in the ranking.
+        merits: (n,) by which they rank. Higher is better.
         reward_range: The least and the greatest reward that a move has earned.
     """
     running = walkers.running().reshape(-1, walkers.group)
-    merits = (walkers.merits() + walkers.sign * outlook).reshape(running.shape)
-    ranking = np.lexsort((-merits, ~running))
+    ranking = np.lexsort((-merits.reshape(running.shape), ~running))
     ranking += np.arange(0, walkers.n_walkers, walkers.group)[:, None]
     counts = running.sum(axis=1, keepdims=True)
     worst, best = sorted(walkers.sign * reward for reward in reward_range)

@@ -39,7 +39,9 @@ def plot_tree(
         raise InvalidValueError("A search of a function has no paths: use plot_walkers.")
     tree: Tree = run.tree
     ids = walkers.states.id_walkers
-    best = ids[walkers.get_best_index()] if isinstance(run, StepSwarm) else run._best_path()[1]
+    best = (
+        ids[walkers.get_best_index()] if isinstance(run, StepSwarm) else run.search.best_path()[1]
+    )
     leaves = np.setdiff1d(np.arange(len(tree)), tree.parents)
     tips = np.unique(ids[~walkers.env_states.oobs & (ids >= 0)])
     on_best = _ancestry(tree, np.array([best]))

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import fragile_plan as fp
-from fragile_plan.runs.settings import Options, Settings, StepOptions, StepSettings
+from fragile_plan.runs.settings import StepSettings
 from tests.tiny_worlds import Line
 
 PLANNERS = [fp.Swarm, fp.StepSwarm]
@@ -99,8 +99,6 @@ def test_the_classic_preset_turns_every_mechanism_off_unless_it_is_asked_for():
         assert getattr(StepSettings(preset="classic", **{name: True}), name)
 
 
-def test_every_option_is_typed_and_documented():
-    assert set(Options.__annotations__) == set(Settings.names())
-    assert set(StepOptions.__annotations__) == set(StepSettings.names())
+def test_every_option_is_documented():
     words = re.findall(r"\w+", inspect.getdoc(fp.Swarm) + inspect.getdoc(fp.StepSwarm))
     assert [name for name in StepSettings.names() if name not in words] == []

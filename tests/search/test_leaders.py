@@ -24,7 +24,7 @@ def ranked_walkers(n_groups, last_reward, sign=1):
 @pytest.mark.parametrize("sign", [1, -1])
 def test_leaders_are_drawn_by_rank_from_the_living_of_their_own_group(sign):
     walkers, rows = ranked_walkers(5000, 9.6, sign), np.arange(20_000)
-    leaders = draw_leaders(walkers, np.zeros(20_000), tuple(sorted((0.0, sign * 10.0))), key=1)
+    leaders = draw_leaders(walkers, walkers.merits(), tuple(sorted((0.0, sign * 10.0))), key=1)
     assert (leaders // 4 == rows // 4).all()
     chances = np.log([4 / 3, 2, 1, 3 / 2]) / np.log(4)
     np.testing.assert_allclose(np.bincount(leaders % 4) / 20_000, chances, atol=0.01)
@@ -32,7 +32,7 @@ def test_leaders_are_drawn_by_rank_from_the_living_of_their_own_group(sign):
 
 def test_a_group_whose_best_could_earn_more_goes_on_searching():
     walkers = ranked_walkers(2, [10, 9.4, 10, 10, 0, 9.6, 0, 0])
-    leaders = draw_leaders(walkers, np.zeros(8), (0.0, 10.0), key=1)
+    leaders = draw_leaders(walkers, walkers.merits(), (0.0, 10.0), key=1)
     assert (leaders[:4] == -1).all()
     assert set(leaders[4:]) <= {4, 5, 7}
 
@@ -40,7 +40,7 @@ def test_a_group_whose_best_could_earn_more_goes_on_searching():
 def test_a_group_with_nobody_running_has_no_leaders():
     walkers = ranked_walkers(1, 10)
     walkers.env_states.update(terminals=True)
-    assert draw_leaders(walkers, np.zeros(4), (0.0, 10.0), key=1).tolist() == [-1] * 4
+    assert draw_leaders(walkers, walkers.merits(), (0.0, 10.0), key=1).tolist() == [-1] * 4
 
 
 class Ridge(fp.Environment):

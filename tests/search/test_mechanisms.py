@@ -5,7 +5,7 @@ import pytest
 from gymnasium import spaces
 
 import fragile_plan as fp
-from fragile_plan.search.outlook import HORIZON, Outlook
+from fragile_plan.search.learnt_value import HORIZON, LearntValue
 from tests import tiny_worlds as worlds
 
 
@@ -194,20 +194,21 @@ def test_a_slow_system_gets_longer_moves_unless_dt_is_given():
 
 def test_the_learnt_value_is_the_reward_still_to_come():
     # The place is paid and then halves, so all that is to come is proportional to it.
-    outlook, rng = Outlook(), np.random.default_rng(0)
+    value, rng = LearntValue(), np.random.default_rng(0)
     for _ in range(5):
         places = rng.uniform(-1, 1, 64)
-        lessons = outlook.look(fp.StatesEnv(observs=places[:, None]), np.ones(64))
-        outlook.learn(*lessons, fp.StatesEnv(observs=places[:, None] / 2, rewards=places))
-    values = outlook.values(fp.StatesEnv(observs=[[-0.5], [1.0], [1.0]], oobs=[False, False, True]))
+        value.before_step(fp.StatesEnv(observs=places[:, None]), np.ones(64))
+        value.after_step(fp.StatesEnv(observs=places[:, None] / 2, rewards=places))
+    values = value.estimate(fp.StatesEnv(observs=[[-0.5], [1.0], [1.0]], oobs=[False, False, True]))
     factor = 1 / (1 - (1 - 1 / HORIZON) / 2)
     np.testing.assert_allclose(values, [-0.5 * factor, factor, 0], atol=0.01)
 
 
 @pytest.mark.parametrize("noise", [0.0, 1.0], ids=["flat", "unexplained"])
 def test_no_value_is_offered_for_rewards_that_teach_nothing(noise):
-    outlook, rng = Outlook(), np.random.default_rng(0)
+    value, rng = LearntValue(), np.random.default_rng(0)
     for _ in range(5):
         states = fp.StatesEnv(observs=rng.normal(size=(64, 1)), rewards=rng.normal(1, noise, 64))
-        outlook.learn(*outlook.look(states, np.ones(64)), states)
-    assert outlook.values(states) is None
+        value.before_step(states, np.ones(64))
+        value.after_step(states)
+    assert value.estimate(states) is None

@@ -97,7 +97,7 @@ def test_the_tree_shows_the_plan(swarm, ax):
 
 def test_a_worked_tree(ax):
     planner = fp.StepSwarm("CartPole-v1", n_walkers=2, step_epochs=1, seed=0)
-    planner.swarm.start_from(planner.env.reset(seed=0), 2)
+    planner.swarm.start_from(planner.env.reset(seed=0), 2, 0)
     tree = planner.swarm.tree = Tree()
     columns = {"parents": [-1, 0, 0, 1, 1], "dts": [0, 1, 2, 3, 1], "rewards": [0.0] * 5}
     tree.load_state_dict(columns | {"actions": [0] * 5})

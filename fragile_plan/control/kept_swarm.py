@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from fragile_plan.control.budget import LARGEST_SWARM, Budget, shape_for
-from fragile_plan.control.scout import SOONER, Scout
+from fragile_plan.control.planner import Planner
+from fragile_plan.control.receding import SOONER, RecedingSearch
 from fragile_plan.population.walkers import NO_LIMIT, StepWalkers
 from fragile_plan.runs.settings import StepSettings
 from fragile_plan.search.backtrack import MOST_CAUTION
@@ -34,23 +35,23 @@ def _prize(walkers: StepWalkers) -> float:
     return max(walkers.sign * walkers.env_states.rewards[walkers.get_best_index()], 0.0)
 
 
-class Lookahead:
+class KeptSwarm(Planner):
     """Keeps a swarm ahead of the root, and has a fresh one challenge it when samples are spare.
 
     Attributes:
-        scout: The swarm whose walkers decide.
+        swarm: The swarm whose walkers decide.
     """
 
-    def __init__(self, make_scout: Callable[[], Scout], settings: StepSettings) -> None:
+    def __init__(self, make_swarm: Callable[[], RecedingSearch], settings: StepSettings) -> None:
         self._settings = settings
-        self.scout = make_scout()
-        self._rival = make_scout()
-        self.scout.stays_ahead = self._rival.stays_ahead = settings.revise and settings.keep_swarm
+        self.swarm = make_swarm()
+        self._rival = make_swarm()
+        self._stay_ahead = settings.revise and settings.keep_swarm
         self.reset()
 
     def reset(self) -> None:
         """Forget everything."""
-        self.scout.reset()
+        self.swarm.reset()
         self._rival.reset()
         self._n_searches = 0
         self.forget()
@@ -60,139 +61,143 @@ class Lookahead:
         self._kept = False
 
     @property
-    def scouts(self) -> tuple[Scout, Scout]:
+    def swarms(self) -> tuple[RecedingSearch, RecedingSearch]:
         """The swarm that decides, and the one that challenges it."""
-        return self.scout, self._rival
+        return self.swarm, self._rival
 
     @property
     def has_plan(self) -> bool:
         """Whether the next decision can be made without a single sample."""
-        return self._kept and self.scout.lead > 0
+        return self._kept and self.swarm.lead > 0
 
-    def search(self, root: StatesEnv, budget: Budget, max_steps: int | None) -> StepWalkers:
+    def search(
+        self, root: StatesEnv, budget: Budget, max_steps: int | None, rng: np.random.Generator
+    ) -> StepWalkers:
         """Look ahead from ``root``, at most ``max_steps`` simulator steps."""
-        settings, scout = self._settings, self.scout
+        settings, swarm = self._settings, self.swarm
         rate = budget.rate / budget.dt
         n_walkers, lead = settings.n_walkers, settings.step_epochs
         if n_walkers is None or lead is None:
             moves = BORROWED * rate if settings.keep_swarm else rate
             _, lead = shape_for(moves, n_walkers, lead)
             if not self._kept:
-                scout.limit_steps(max_steps)
-                ahead = self._moves_in_episode(scout, budget)
+                swarm.limit_steps(max_steps)
+                ahead = self._moves_in_episode(swarm, budget)
                 epochs = ahead if ahead < lead else settings.step_epochs
                 n_walkers, depth = shape_for(min(moves, budget.moves_left), n_walkers, epochs)
                 if 2 * budget.moves_left < moves and settings.n_walkers is None:
                     lead = min(lead, depth)  # With the loan spent, the rest is made up later.
         if self._kept:
-            scout.limit_steps(max_steps)
-            if settings.n_walkers is None and self._wanted_lead(scout, lead) > scout.lead:
+            swarm.limit_steps(max_steps)
+            if settings.n_walkers is None and self._wanted_lead(swarm, lead) > swarm.lead:
                 self._fit_size(budget, rate, lead)
         else:
-            self._start(scout, root, n_walkers, max_steps)
-        self._extend(scout, budget, lead, grow=not self._kept and settings.keep_swarm)
-        if settings.revise and (self._kept or scout.walkers.env_states.oobs.all()):
+            self._start(swarm, root, n_walkers, max_steps)
+        self._extend(swarm, budget, lead, grow=not self._kept and settings.keep_swarm)
+        if settings.revise and (self._kept or swarm.walkers.env_states.oobs.all()):
             self._revise(root, budget, lead, max_steps)
-        return self._ranked(self.scout)
+        return self._ranked(self.swarm)
 
-    def _start(self, scout: Scout, root: StatesEnv, size: int | None, steps: int | None) -> None:
+    def _start(
+        self, swarm: RecedingSearch, root: StatesEnv, size: Any, steps: int | None, caution: int = 0
+    ) -> None:
         self._n_searches += 1
-        scout.start_from(root, size, self._n_searches)
-        scout.limit_steps(steps)
+        swarm.start_from(root, size, self._n_searches, caution)
+        swarm.limit_steps(steps)
 
-    def _extend(self, scout: Scout, budget: Budget, lead: int, grow: bool) -> None:
+    def _extend(self, swarm: RecedingSearch, budget: Budget, lead: int, grow: bool) -> None:
         """Look ``lead`` moves ahead. If ``grow``, samples that shared moves save buy walkers."""
         settings = self._settings
-        chance_before = scout.env.uses_chance
+        chance_before = swarm.env.uses_chance
         # In strides, because finding a goal or meeting chance changes how far it pays to look.
-        while scout.env.uses_chance == chance_before or not settings.average_chance:
-            wanted, epoch, spent = self._wanted_lead(scout, lead), scout.epoch, budget.spent
-            target = min(wanted, scout.lead + _STRIDE)
-            scout.extend(budget, target)
-            if scout.lead < target or scout.epoch == epoch:
+        while swarm.env.uses_chance == chance_before or not settings.average_chance:
+            wanted, epoch, spent = self._wanted_lead(swarm, lead), swarm.n_epochs, budget.spent
+            target = min(wanted, swarm.lead + _STRIDE)
+            swarm.extend(budget, target, stay_ahead=self._stay_ahead)
+            if swarm.lead < target or swarm.n_epochs == epoch:
                 return
-            wanted = min(wanted, self._moves_in_episode(scout, budget))
-            if grow and settings.n_walkers is None and _STRIDE < scout.lead < wanted:
-                cost = (budget.spent - spent) / (scout.epoch - epoch) * (wanted - scout.lead)
+            wanted = min(wanted, self._moves_in_episode(swarm, budget))
+            if grow and settings.n_walkers is None and _STRIDE < swarm.lead < wanted:
+                cost = (budget.spent - spent) / (swarm.n_epochs - epoch) * (wanted - swarm.lead)
                 if cost > 0 and not 0.9 < budget.left / cost < 1.3:
-                    size = scout.walkers.n_walkers * min(budget.left / cost, 1.5)
-                    scout.resize(_capped(size, budget))
+                    size = swarm.walkers.n_walkers * min(budget.left / cost, 1.5)
+                    swarm.resize(_capped(size, budget))
 
     @staticmethod
-    def _moves_in_episode(scout: Scout, budget: Budget) -> int:
+    def _moves_in_episode(swarm: RecedingSearch, budget: Budget) -> int:
         """Return the most moves that the episode can still have, as far as is known."""
-        time_limit = scout.env.max_episode_steps or NO_LIMIT
-        return math.ceil(min(scout.walkers.max_steps, time_limit) / budget.dt)
+        time_limit = swarm.env.max_episode_steps or NO_LIMIT
+        return math.ceil(min(swarm.walkers.max_steps, time_limit) / budget.dt)
 
-    def _wanted_lead(self, scout: Scout, lead: int) -> int:
-        goal = self._moves_to_goal(scout)
-        if goal is None or not scout.walkers.living_costs or not self._settings.keep_swarm:
+    def _wanted_lead(self, swarm: RecedingSearch, lead: int) -> int:
+        goal = self._moves_to_goal(swarm)
+        if goal is None or not swarm.walkers.living_costs or not self._settings.keep_swarm:
             return lead
-        walkers = scout.walkers
+        walkers = swarm.walkers
         merits = walkers.merits()
         paid = merits[walkers.get_best_index()] - _prize(walkers)
         # Those who have paid less than the best did for its prize may yet get it cheaper.
         hopeful = (merits[walkers.running()] > paid).any()
         return lead if hopeful else min(lead, goal + _PAST_THE_GOAL)
 
-    def _moves_to_goal(self, scout: Scout) -> int | None:
+    def _moves_to_goal(self, swarm: RecedingSearch) -> int | None:
         """Return the length of the best walker's path if it has finished."""
-        walkers = scout.walkers
+        walkers = swarm.walkers
         if not walkers.finished().any():
             return None
         best = walkers.get_best_index()
         if walkers.env_states.oobs[best] or not walkers.finished()[best]:
             return None
-        return len(scout.tree.nodes_to(walkers.states.id_walkers[best]))
+        return len(swarm.tree.nodes_to(walkers.states.id_walkers[best]))
 
     def _fit_size(self, budget: Budget, rate: float, lead: int) -> None:
         """Size the swarm so that it is ``lead`` ahead, with nothing spare, some decisions on."""
-        scout = self.scout
-        if not scout.walkers.running().any():
+        swarm = self.swarm
+        if not swarm.walkers.running().any():
             return
         window = lead / 2
-        size = (budget.moves_left + rate * window) / (lead - scout.lead + window)
+        size = (budget.moves_left + rate * window) / (lead - swarm.lead + window)
         size = _capped(size, budget)
-        if abs(size - scout.walkers.n_walkers) > 0.06 * size:
-            scout.resize(size)
+        if abs(size - swarm.walkers.n_walkers) > 0.06 * size:
+            swarm.resize(size)
 
     def _revise(self, root: StatesEnv, budget: Budget, lead: int, max_steps: int | None) -> None:
         """Search again from the root, which a kept swarm never does, and keep the better swarm."""
-        scout, rival, rate = self.scout, self._rival, budget.rate / budget.dt
-        walkers, goal = scout.walkers, self._moves_to_goal(scout)
+        swarm, rival, rate = self.swarm, self._rival, budget.rate / budget.dt
+        walkers, goal = swarm.walkers, self._moves_to_goal(swarm)
         doomed = walkers.env_states.oobs.all()
         if goal is not None:
             # A prize might be had more cheaply by a slower way, but not a mere end to the costs.
             lead = min(lead, 3 * goal) if walkers.living_costs and _prize(walkers) else goal
         elif doomed:
-            lead = min(lead, scout.lead + max(scout.lead // 4, _STRIDE))
+            lead = min(lead, swarm.lead + max(swarm.lead // 4, _STRIDE))
         else:
-            lead = scout.lead
+            lead = swarm.lead
         size = self._settings.n_walkers
         if size is None:
             size = _capped(budget.moves_left / lead, budget)
             # Wait for enough samples to beat the search that is being challenged. A rescue
             # cannot wait long, since every move played narrows the ways out.
-            decisions = _RESCUE_WAIT * scout.lead if doomed else BORROWED - 2
+            decisions = _RESCUE_WAIT * swarm.lead if doomed else BORROWED - 2
             if size < _capped(min(2 * rate, decisions * rate / lead), budget):
                 return
         if size < 1 or size * lead > budget.moves_left:
             return
-        self._start(rival, root, size, max_steps)
-        rival.caution = MOST_CAUTION if doomed else scout.caution
+        self._start(
+            rival, root, size, max_steps, MOST_CAUTION if doomed else swarm.restarts.caution
+        )
         self._extend(rival, budget, lead, grow=True)
         whole = rival.lead >= lead or self._moves_to_goal(rival) is not None
-        outlives = doomed and rival.lead > scout.lead
-        rival.walkers.living_costs = scout.walkers.living_costs
-        if (whole or outlives) and self._standing(rival) > self._standing(scout):
-            self.scout, self._rival = rival, scout
+        outlives = doomed and rival.lead > swarm.lead
+        if (whole or outlives) and self._standing(rival) > self._standing(swarm):
+            self.swarm, self._rival = rival, swarm
 
-    def _ranked(self, scout: Scout) -> StepWalkers:
-        scout.walkers.read_first_moves(scout.tree, SOONER if self._settings.prefer_sooner else None)
-        return scout.walkers
+    def _ranked(self, swarm: RecedingSearch) -> StepWalkers:
+        swarm.walkers.read_first_moves(swarm.tree, SOONER if self._settings.prefer_sooner else None)
+        return swarm.walkers
 
-    def _standing(self, scout: Scout) -> list[float]:
-        walkers = self._ranked(scout)
+    def _standing(self, swarm: RecedingSearch) -> list[float]:
+        walkers = self._ranked(swarm)
         best = walkers.get_best_index()
         # The last tie-break counts walkers, which says nothing between swarms.
         keys = walkers.ranking_keys()[: -1 if self._settings.prefer_sooner else None]
@@ -203,10 +208,10 @@ class Lookahead:
     def follow(self, action: np.ndarray, dt: int, root: StatesEnv) -> None:
         """Move the root by a move that was played and led to ``root``, keeping who agreed."""
         self._kept = False
-        scout = self.scout
+        swarm = self.swarm
         if not self._settings.keep_swarm:
             return
-        walkers, tree = scout.walkers, scout.tree
+        walkers, tree = swarm.walkers, swarm.tree
         states = walkers.states
         same_action = (states.init_actions == action).reshape(states.n, -1).all(axis=1)
         agreed = same_action & (states.init_dts == dt)
@@ -214,12 +219,12 @@ class Lookahead:
             best = walkers.get_best_index()
             leader = best if agreed[best] else int(agreed.argmax())
             path = tree.nodes_to(states.id_walkers[leader])
-            self._kept = len(path) > 0 and scout.move_root(int(path[0]), root)
+            self._kept = len(path) > 0 and swarm.move_root(int(path[0]), root)
 
     def state_dict(self) -> dict[str, Any]:
         """Return what lasts from one decision to the next."""
         return {
-            "scout": self.scout.state_dict(),
+            "scout": self.swarm.state_dict(),
             "rival": self._rival.state_dict(),
             "kept": self._kept,
             "n_searches": self._n_searches,
@@ -227,6 +232,6 @@ class Lookahead:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Undo ``state_dict``."""
-        self.scout.load_state_dict(state["scout"])
+        self.swarm.load_state_dict(state["scout"])
         self._rival.load_state_dict(state["rival"])
         self._kept, self._n_searches = state["kept"], state["n_searches"]

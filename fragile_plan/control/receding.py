@@ -1,46 +1,53 @@
-"""A swarm that looks ahead from a root which moves."""
+"""A search that looks ahead from a root which moves."""
 
+import math
 import time
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
 from fragile_plan.control.budget import Budget
+from fragile_plan.envs.base import Environment
 from fragile_plan.models.dt import ConstantDt
-from fragile_plan.population.walkers import NO_LIMIT, Population, StepWalkers, Walkers
-from fragile_plan.search.swarm import Swarm
+from fragile_plan.population.traits import Traits
+from fragile_plan.population.walkers import Population, StepWalkers
+from fragile_plan.runs.settings import Settings
+from fragile_plan.search.paths import PathSearch
+from fragile_plan.search.presets import make_parts
 from fragile_plan.states import StatesEnv, StatesModel, StatesWalkers
 
 # Per simulator step. It only orders equal returns, so it need only be below 1.
 SOONER = 0.999
 
+Witness = Callable[[np.ndarray, np.ndarray], None]
+"""Called after each step with who moved, and what they had observed before."""
 
-class Scout(Swarm):
-    """A ``Swarm`` that spends a ``Budget``. Returns and steps count from the current root.
 
-    Attributes:
-        guide: Actions, (moves, ...), that the first walker of each root follows, or None.
-        stays_ahead: Rather than go back so far that the root would move blind, it stays dead.
-        witness: Called after each step with who moved and what they had observed before, or None.
-    """
+class RecedingSearch(PathSearch):
+    """A search that spends a ``Budget``. Returns and steps count from the current root."""
 
-    _walkers_type: ClassVar[type[Walkers]] = StepWalkers
     walkers: StepWalkers
-    stays_ahead = False
-    guide: np.ndarray | None = None
-    witness: Callable[[np.ndarray, np.ndarray], None] | None = None
 
-    def _begin(self, population: Population, n_groups: int = 1, stream: int = 0) -> None:
-        super()._begin(population, n_groups, stream)
-        # The root model decides among the walkers, so no best path is kept apart from them.
-        self._best = None
+    def __init__(
+        self, env: Environment, model: Any, settings: Settings, traits: Traits | None = None
+    ) -> None:
+        super().__init__(env, make_parts(env, model, settings, StepWalkers, traits), settings.seed)
+        self._guide: np.ndarray | None = None
+        self._witness: Witness | None = None
+        self._furthest_back, self.n_epochs = math.inf, 0
+        self.reset()
+
+    def _begin(
+        self, population: Population, n_groups: int = 1, stream: int = 0, caution: int = 0
+    ) -> None:
+        super()._begin(population, n_groups, stream, caution)
         self._root_depth = 0
         self._placeholder = False
 
     def reset(self) -> None:
         """Forget everything. Until ``start_from``, one placeholder stands for the walkers."""
-        self._forget()
+        super().reset()
         self._begin(Population(StatesWalkers(1), StatesEnv(1), StatesModel(1)))
         self._placeholder = True
 
@@ -48,16 +55,6 @@ class Scout(Swarm):
     def lead(self) -> int:
         """Moves from the root to a running walker."""
         return self.depth - self._root_depth
-
-    @property
-    def caution(self) -> int:
-        """The fewest simulator steps between selections. See ``Backtracker``."""
-        return self._backtracker.caution if self._backtracker else 0
-
-    @caution.setter
-    def caution(self, caution: int) -> None:
-        if self._backtracker is not None:
-            self._backtracker.caution = caution
 
     def leading_path(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the actions and ``dts`` from the root to the best walker."""
@@ -68,9 +65,8 @@ class Scout(Swarm):
         self._use_dt(ConstantDt(dt))
 
     def limit_steps(self, steps: int | None) -> None:
-        """Look no further than ``steps`` simulator steps from the root."""
-        self.walkers.max_steps = NO_LIMIT if steps is None else steps
         self._proposed = None
+        super().limit_steps(steps)
 
     def resize(self, n_walkers: int) -> None:
         """Drop or double random walkers of a single root. The best one stays."""
@@ -82,11 +78,32 @@ class Scout(Swarm):
         walkers.set_population(walkers.population.take(np.resize(rows, n_walkers)))
         self._proposed = None
 
-    def extend(self, budget: Budget, lead: float) -> None:
-        """Run epochs up to ``lead``, as far as the budget goes. One move ahead is always made."""
+    def extend(
+        self,
+        budget: Budget,
+        lead: float,
+        *,
+        stay_ahead: bool = False,
+        guide: np.ndarray | None = None,
+        witness: Witness | None = None,
+    ) -> None:
+        """Run epochs up to ``lead``, as far as the budget goes. One move ahead is always made.
+
+        Args:
+            stay_ahead: Rather than go back so far that the root would move blind, stay dead.
+            guide: Actions, (moves, ...), that the first walker of each root follows.
+            witness: Sees every step.
+        """
+        self._guide, self._witness = guide, witness
+        try:
+            self._extend(budget, lead, stay_ahead)
+        finally:
+            self._guide, self._witness, self._furthest_back = None, None, math.inf
+
+    def _extend(self, budget: Budget, lead: float, stay_ahead: bool) -> None:
         while self.lead < lead:
             started = time.perf_counter()
-            cost = self._propose()
+            cost = self.propose()
             if cost == 0:
                 return
             if cost > budget.left:
@@ -96,39 +113,42 @@ class Scout(Swarm):
                 if n_walkers > 1:
                     self.resize(max(int(n_walkers * budget.left / cost), 1))
                     continue
-            if self._backtracker is not None and self.stays_ahead:
+            if stay_ahead:
                 epoch_cost = self.walkers.n_walkers * budget.dt
-                self._backtracker.reach = max(self.lead / 2, budget.left / epoch_cost)
+                self._furthest_back = max(self.lead / 2, budget.left / epoch_cost)
             before = self.n_samples
-            self.run_step()
+            self.run_epoch()
+            self.n_epochs += 1
             budget.charge(self.n_samples - before, started)
+
+    def _reach(self) -> float:
+        return self._furthest_back
 
     def draw_moves(self, states: StatesEnv, stream: int) -> StatesModel:
         """Return a move of the model for each of ``states``, without making it."""
-        self.guide = None
         self.start_from(states, 1, stream)
-        self._propose()
+        self.propose()
         return self.walkers.model_states
 
     def _allot(self) -> int:
-        if self.guide is not None and self.depth < len(self.guide):
+        if self._guide is not None and self.depth < len(self._guide):
             walkers = self.walkers
             actions, masks = walkers.model_states.actions, walkers.env_states.get("action_masks")
             rows = np.arange(0, walkers.n_walkers, walkers.group)
             if masks is not None:
                 start = getattr(self.env.action_space, "start", 0)
-                rows = rows[masks[rows, int(self.guide[self.depth]) - start] != 0]
-            actions[rows] = self.guide[self.depth]
+                rows = rows[masks[rows, int(self._guide[self.depth]) - start] != 0]
+            actions[rows] = self._guide[self.depth]
         return super()._allot()
 
     def _step(self) -> None:
-        if self.witness is None:
+        if self._witness is None:
             super()._step()
             return
         rows = np.flatnonzero(self._dts)
         before = self.walkers.env_states.observs[rows]
         super()._step()
-        self.witness(rows, before)
+        self._witness(rows, before)
 
     def _record(self) -> None:
         super()._record()
@@ -151,22 +171,20 @@ class Scout(Swarm):
             walkers.copy_from(np.where(beyond, np.arange(walkers.n_walkers), drawn))
         for states, _, _ in self._populations():
             states.steps[...] -= dt
-            if self.settings.accumulate_rewards:
+            if walkers.accumulate_rewards:
                 states.cum_rewards[...] -= reward
                 if "estimates" in states:
                     states["estimates"][...] -= reward
         self._root_depth += 1
         self._proposed = None
-        if self._backtracker is not None:
-            start = self._new_population(root.copy(), np.zeros(1, dtype=np.int64))
-            self._backtracker.move_root(start, self._root_depth)
+        start = self._new_population(root.copy(), np.zeros(1, dtype=np.int64))
+        self.restarts.move_root(start, self._root_depth)
         return True
 
     def state_dict(self) -> dict[str, Any]:
         return {} if self._placeholder else super().state_dict() | {"root_depth": self._root_depth}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.reset()
         if state:
             super().load_state_dict(state)
             self._root_depth = state["root_depth"]

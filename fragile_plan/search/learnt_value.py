@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fragile_plan.kernels.regression import add_products, fit_value
+from fragile_plan.search.value import Value
 from fragile_plan.states import StatesEnv
 
 # Moves of reward that the value looks ahead.
@@ -18,9 +19,13 @@ _CROSSED_AXES, _PLAIN_AXES = 18, 64
 # Moves learnt from in each epoch, and the weight left to older ones.
 _LESSONS, _MEMORY = 128, 0.99
 _RIDGE = 1e-5
+# The share of epochs that must pay walkers differently, and the epochs after which that is settled.
+_DENSE, _TRIAL_EPOCHS = 0.75, 64
+# The share of the rewards' variance that the observations must explain.
+_EXPLAINED = 0.5
 
 
-class Outlook:
+class LearntValue(Value):
     """Estimates the reward of the next moves from float observations.
 
     It rests unless most epochs pay the walkers differently, and the observation explains at least
@@ -28,6 +33,10 @@ class Outlook:
     """
 
     def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._lessons: tuple[np.ndarray, np.ndarray] | None = None
         self._sums: np.ndarray | None = None
         self._origin = np.zeros(0)
         self._reward_range = [0.0, 0.0]
@@ -37,22 +46,23 @@ class Outlook:
     @property
     def active(self) -> bool:
         """Whether rewards are dense enough to learn from."""
-        return self._n_varied > 0.75 * self._n_epochs
+        return self._n_varied > _DENSE * self._n_epochs
 
     @property
     def reward_range(self) -> tuple[float, float]:
         """The least and the greatest reward of a move so far, with 0 between them."""
         return self._reward_range[0], self._reward_range[1]
 
-    def look(self, env_states: StatesEnv, dts: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
-        """Before a step, choose walkers to learn from. Return their rows and observations."""
-        if env_states.observs.dtype.kind != "f" or (self._n_epochs >= 64 and not self.active):
-            return None
-        rows = np.flatnonzero(dts)[:_LESSONS]
-        return rows, env_states.observs[rows]
+    def before_step(self, env_states: StatesEnv, dts: np.ndarray) -> None:
+        self._lessons = None
+        if env_states.observs.dtype.kind == "f" and (self.active or self._n_epochs < _TRIAL_EPOCHS):
+            rows = np.flatnonzero(dts)[:_LESSONS]
+            self._lessons = rows, env_states.observs[rows]
 
-    def learn(self, rows: np.ndarray, before: np.ndarray, env_states: StatesEnv) -> None:
-        """After the step, take in the moves of the walkers that ``look`` chose."""
+    def after_step(self, env_states: StatesEnv) -> None:
+        if self._lessons is None:
+            return
+        rows, before = self._lessons
         # A time limit says nothing about the state that met it.
         open_ended = ~env_states.terminals[rows]
         rows, before = rows[open_ended], before[open_ended]
@@ -76,15 +86,14 @@ class Outlook:
         low, high = self._reward_range
         self._reward_range = [min(low, float(rewards.min())), max(high, float(rewards.max()))]
 
-    def values(self, env_states: StatesEnv) -> np.ndarray | None:
-        """Return each walker's expected reward, (n,), or None if nothing has been learnt."""
+    def estimate(self, env_states: StatesEnv) -> np.ndarray | None:
         if self._sums is None or not self.active:
             return None
         next_reward, weights = fit_value(self._sums, _RIDGE, 1 - 1 / HORIZON, 2 * HORIZON)
         # The first feature is 1, so its sums are the number of moves and their total reward.
         of_the_mean = self._sums[0, -1] ** 2 / self._sums[0, 0]
         explained = (next_reward * self._sums[:, -1]).sum() - of_the_mean
-        if explained < 0.5 * (self._reward_squares - of_the_mean):
+        if explained < _EXPLAINED * (self._reward_squares - of_the_mean):
             return None
         values = np.einsum("f,fn->n", weights, self._features(env_states.observs))
         low, high = self._reward_range
@@ -100,7 +109,6 @@ class Outlook:
         return np.vstack([terms, *(terms[i] * terms[i:crossed] for i in range(1, crossed))])
 
     def state_dict(self) -> dict[str, Any]:
-        """Return a copy of what was learnt."""
         return {
             "sums": None if self._sums is None else self._sums.copy(),
             "origin": self._origin,
@@ -108,7 +116,6 @@ class Outlook:
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Undo ``state_dict``."""
         self._sums = None if state["sums"] is None else state["sums"].copy()
         self._origin = state["origin"]
         counters = state["counters"]

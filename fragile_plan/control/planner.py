@@ -1,0 +1,40 @@
+"""What a planner is: a root and a budget in, candidate plans out. It follows the move played."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from fragile_plan.control.budget import Budget
+from fragile_plan.population.walkers import StepWalkers
+from fragile_plan.states import StatesEnv
+
+
+class Planner(ABC):
+    """Looks ahead from the root of each decision."""
+
+    @abstractmethod
+    def search(
+        self, root: StatesEnv, budget: Budget, max_steps: int | None, rng: np.random.Generator
+    ) -> StepWalkers:
+        """Return a walker for each candidate, with its first move and its return from ``root``.
+
+        Args:
+            budget: What may be spent. Charge it with what is.
+            max_steps: The simulator steps that the episode has left, if that is known.
+        """
+
+    def follow(self, action: np.ndarray, dt: int, root: StatesEnv) -> None:  # noqa: B027
+        """Take note of the move played, and of the state to which it should lead."""
+
+    @abstractmethod
+    def reset(self) -> None:
+        """Forget everything."""
+
+    @abstractmethod
+    def state_dict(self) -> dict[str, Any]:
+        """Return what lasts from one decision to the next."""
+
+    @abstractmethod
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Undo ``state_dict``."""

@@ -1,0 +1,42 @@
+"""What a run has found out about its task, by watching it."""
+
+import dataclasses
+
+
+@dataclasses.dataclass
+class Traits:
+    """One record for a run, which all of its searches add to and read.
+
+    Attributes:
+        puzzle: Single discrete moves change a few symbols, as in a grid world.
+        living_costs: Most moves lose reward, so a path is no better for being shorter.
+        stochastic: Chance has been seen to matter.
+        n_moves, n_gains, n_losses: Moves made, and those of them that gained and lost reward.
+    """
+
+    puzzle: bool = False
+    living_costs: bool = False
+    stochastic: bool = False
+    n_moves: int = 0
+    n_gains: int = 0
+    n_losses: int = 0
+
+    @property
+    def always_paid(self) -> bool:
+        """Whether every move so far has gained reward."""
+        return self.n_gains == self.n_moves
+
+    def count(self, moves: int, gains: int, losses: int, add_up: bool) -> None:
+        """Take in some moves. Living can cost only where rewards ``add_up``."""
+        self.n_moves += moves
+        self.n_gains += gains
+        self.n_losses += losses
+        self.living_costs = add_up and 2 * self.n_losses > self.n_moves
+
+    def forget(self) -> None:
+        """Keep only what the environment's spaces say."""
+        vars(self).update(vars(Traits(self.puzzle)))
+
+    def described(self) -> dict[str, bool]:
+        """Return the findings, as a ``Result`` shows them."""
+        return {name: value for name, value in vars(self).items() if isinstance(value, bool)}

@@ -1,0 +1,138 @@
+"""The search of a ``Swarm``: through one seeded episode, for the best path that it can see."""
+
+from typing import Any
+
+import numpy as np
+
+from fragile_plan.envs.base import Environment
+from fragile_plan.errors import InvalidValueError
+from fragile_plan.population.best_path import BestPath, PathEnd
+from fragile_plan.population.tree import Tree
+from fragile_plan.population.walkers import Population
+from fragile_plan.runs.checkpoint import pack_population, unpack_population
+from fragile_plan.runs.settings import Settings
+from fragile_plan.search.epoch import Solver
+from fragile_plan.search.paths import PathSearch
+from fragile_plan.search.presets import default_size, make_parts
+
+_MOST_EPOCHS = 1000
+# Epochs between looks at how long it is since a reward.
+_PATIENCE_INTERVAL = 16
+
+
+class BestPathSearch(PathSearch, Solver):
+    """Keeps the best path apart from the walkers, who may all leave it."""
+
+    def __init__(self, env: Environment, model: Any, settings: Settings) -> None:
+        super().__init__(env, make_parts(env, model, settings), settings.seed)
+        self.n_walkers = default_size(env, settings, self.dt)
+
+    def reset(self) -> None:
+        super().reset()
+        self.start_from(self.env.checked(self.env.reset(1, seed=self._seed), 1), self.n_walkers, 0)
+
+    def _begin(
+        self, population: Population, n_groups: int = 1, stream: int = 0, caution: int = 0
+    ) -> None:
+        super()._begin(population, n_groups, stream, caution)
+        self._best, self.has_best, self._rewarded_at = BestPath(self.walkers), n_groups == 1, 0
+
+    def _survey(self) -> tuple[int, int, int]:
+        walkers, leaders = self.walkers, super()._survey()
+        if leaders[0] >= 0 and self._any_reward:
+            self._rewarded_at = walkers.states.steps.item(leaders[0])
+        self._best.offer(walkers, *leaders)
+        if self._n_dead == walkers.n_walkers:
+            self._best.offer_the_dead(walkers)
+        return leaders
+
+    def _clone(self) -> None:
+        all_dead, oldest = self._n_dead == self.walkers.n_walkers, self._parts.oldest_split
+        super()._clone()
+        if self.depth % (oldest // 2) == 0 and self.has_best and not all_dead:
+            self._end_old_lines(oldest)
+
+    def _end_old_lines(self, moves: int) -> None:
+        """Replace those who parted from the best walker long ago. Niching alone never would."""
+        walkers, running = self.walkers, self.walkers.running()
+        if running.any():
+            nodes = walkers.states.id_walkers
+            leader = np.flatnonzero(running)[walkers.merits()[running].argmax()]
+            related = self.tree.related(nodes, nodes[leader], moves)
+            walkers.keep_only(related, related & running, self._cloning_key())
+
+    def _held_nodes(self) -> list[np.ndarray]:
+        return [*super()._held_nodes(), self._best.nodes]
+
+    def default_stop(self) -> dict[str, int]:
+        return {"max_epochs": min(4 * self.env.default_samples_per_step, _MOST_EPOCHS)}
+
+    def set_stops(self, stops: dict[str, Any]) -> None:
+        self._max_samples = stops["max_samples"]
+        self._patience = stops["patience"] if self.walkers.accumulate_rewards else None
+        self.limit_steps(stops["max_steps"])
+
+    def stop_reason(self, epoch: int) -> str | None:
+        env_states = self.walkers.env_states
+        if self.rolled_over:
+            return "score_rollover"
+        cost = self.propose()
+        if not cost:
+            if env_states.oobs.all():
+                return "all_dead"
+            return "finished" if (env_states.terminals | env_states.oobs).all() else "max_steps"
+        if self._max_samples is not None and self.n_samples + cost > self._max_samples:
+            return "max_samples"
+        if self._patience is not None and not epoch % _PATIENCE_INTERVAL:
+            idle_steps = self.walkers.states.steps.max() - self._rewarded_at
+            return "stalled" if idle_steps >= self._patience else None
+        return None
+
+    def is_whole(self) -> bool:
+        return self.has_best and self._best.has_finished
+
+    def best_path(self) -> tuple[PathEnd, int]:
+        """Return the end of the best path, and its node."""
+        if not self.has_best:
+            raise InvalidValueError("A search from several roots has no best path: read walkers.")
+        return self._best.best(self.traits.living_costs)
+
+    def best(self) -> tuple[float, Any, Any]:
+        end = self.best_path()[0]
+        return self.walkers.sign * end.merit, end.observation[0], end.state[0]
+
+    def plan(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.tree.path(self.best_path()[1])
+
+    def emigrants(self, count: int) -> Any:
+        """Return copies of the best running walkers, with the part of the tree that they need."""
+        walkers = self.walkers
+        rows = np.argsort(-walkers.merits(), kind="stable")
+        rows = rows[walkers.running()[rows]][:count]
+        if not len(rows):
+            return None
+        leaving, paths = walkers.population.take(rows), Tree()
+        paths.load_state_dict(self.tree.state_dict())
+        paths.prune([leaving.states.id_walkers])
+        return pack_population(self.env, leaving), paths.state_dict()
+
+    def immigrate(self, packed: Any, paths: dict[str, np.ndarray]) -> None:
+        """Put another search's emigrants in the place of the dead and then of the worst."""
+        walkers, arriving = self.walkers, unpack_population(self.env, packed)
+        arriving.states.id_walkers[...] = self.tree.graft(paths)[arriving.states.id_walkers]
+        rows = np.lexsort((walkers.merits(), ~walkers.env_states.oobs))[: arriving.states.n]
+        for held, new in zip(walkers.population, arriving, strict=True):
+            held.put(rows, new)
+        walkers.standardise_fields()
+        self._proposed = None
+
+    def state_dict(self) -> dict[str, Any]:
+        state = super().state_dict()
+        state["search"]["rewarded_at"] = self._rewarded_at
+        return state | {"best": self._best.state_dict(self.env.pack_states)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._rewarded_at = state["search"]["rewarded_at"]
+        if self.has_best:
+            self._best.load_state_dict(state["best"], self.env.unpack_states)

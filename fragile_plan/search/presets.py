@@ -1,0 +1,145 @@
+"""Building a search's parts from the settings, once. Nothing else in ``search`` reads an option."""
+
+import math
+from typing import Any, NamedTuple
+
+from gymnasium import spaces
+
+from fragile_plan.envs.base import Environment
+from fragile_plan.models.base import KeyedModel, Model
+from fragile_plan.models.choose import is_puzzle, make_model
+from fragile_plan.models.dt import ConstantDt, DtSampler
+from fragile_plan.population.selection import Selection
+from fragile_plan.population.traits import Traits
+from fragile_plan.population.walkers import NO_LIMIT, Walkers
+from fragile_plan.runs.settings import Settings, warn_unused
+from fragile_plan.search.backtrack import Backtracker
+from fragile_plan.search.leaders import FollowLeaders
+from fragile_plan.search.learnt_value import LearntValue
+from fragile_plan.search.restarts import Restarts
+from fragile_plan.search.value import Critic, Value
+
+# Simulator steps between selections. Selecting at every step kills all who pay now to gain later.
+_STEPS_BETWEEN_CLONING = 2
+# Draws of which the best is a walker's companion, so that good walkers multiply quickly.
+_RIVALS = 4
+# Moves for which a line may go on apart from the best. It bounds the tree on a long run.
+_OLDEST_SPLIT = 128
+
+
+class Parts(NamedTuple):
+    """What a search for paths is made of.
+
+    Attributes:
+        dt: Draws the steps of each move, or None if the model does.
+        selection: Decides who clones.
+        values: Added to the returns for selection alone, since they are rough.
+        critic: Added to the returns for ranking too.
+        restarts: Built at the start of each search.
+        clone_epochs, clone_steps: The fewest epochs, and simulator steps, between selections.
+        oldest_split: Moves for which a line may go on apart from the best.
+        share_moves: Walkers that make one discrete move from one node share its simulation.
+        prune_tree: The tree drops the lines that died out.
+    """
+
+    model: Model
+    dt: DtSampler | None
+    walkers: Walkers
+    selection: Selection
+    values: list[Value]
+    critic: Critic | None
+    restarts: type[Restarts]
+    clone_epochs: int
+    clone_steps: int
+    oldest_split: int
+    share_moves: bool
+    prune_tree: bool
+
+
+def make_walkers(
+    settings: Settings, kind: type[Walkers] = Walkers, traits: Traits | None = None
+) -> Walkers:
+    """Return one placeholder walker that selects as ``settings`` say."""
+    return kind(
+        1,
+        {},
+        {},
+        settings.reward_scale,
+        settings.distance_scale,
+        settings.accumulate_rewards,
+        distance_function=settings.distance_function,
+        ignore_clone=settings.ignore_clone,
+        minimize=settings.minimize,
+        n_rivals=settings.n_rivals or (1 if settings.preset == "classic" else _RIVALS),
+        niching=settings.niching,
+        scale_observs=settings.scale_observs,
+        recycle_finished=settings.recycle_finished,
+        seed=settings.seed,
+        traits=traits,
+    )
+
+
+def make_parts(
+    env: Environment,
+    model: Any,
+    settings: Settings,
+    kind: type[Walkers] = Walkers,
+    traits: Traits | None = None,
+) -> Parts:
+    """Return the parts of one search. Several searches of a run may share their ``traits``."""
+    built = make_model(model, env, settings.hold_actions)
+    # A model of the user's own sets its own dt, unless the option overrides it.
+    built_in = isinstance(built, KeyedModel) and type(built).propose is not Model.propose
+    walkers = make_walkers(settings, kind, traits or Traits(is_puzzle(env)))
+    selection, values = walkers.selection, []
+    if settings.learn_value and settings.accumulate_rewards and settings.critic is None:
+        values.append(learnt := LearntValue())
+        if settings.follow_leaders:
+            selection = FollowLeaders(walkers, built, learnt)
+    every_step = settings.preset == "classic" or walkers.traits.puzzle or settings.clone_interval
+    ends_lines = settings.niching and settings.cloning and settings.prune_tree
+    return Parts(
+        model=built,
+        dt=settings.dt or (ConstantDt(env.default_dt) if built_in else None),
+        walkers=walkers,
+        selection=selection,
+        values=list(values),
+        critic=None if settings.critic is None else Critic(settings.critic),
+        restarts=Backtracker if settings.backtrack else Restarts,
+        clone_epochs=(settings.clone_interval or 1) if settings.cloning else NO_LIMIT,
+        clone_steps=1 if every_step else _STEPS_BETWEEN_CLONING,
+        oldest_split=_OLDEST_SPLIT if ends_lines else NO_LIMIT,
+        share_moves=settings.share_moves and not settings.ignore_clone,
+        prune_tree=settings.prune_tree,
+    )
+
+
+def default_size(env: Environment, settings: Settings, dt: DtSampler | None) -> int:
+    """Return the number of walkers of a ``Swarm``."""
+    size = min(256, env.default_samples_per_step // 2)
+    # A small budget must still pay for a path of some length.
+    moves = (settings.max_samples or NO_LIMIT) // (dt.max_dt if dt else 1)
+    return settings.n_walkers or max(1, min(size, math.isqrt(moves)))
+
+
+def warn_of_cancelled(env: Environment, model: Any, settings: Settings) -> None:
+    """Name the options that others leave without effect."""
+    learning = ("learn_value", "follow_leaders", "pool_moves")
+    # These two causes take away what is on by default, which nobody would expect.
+    if settings.critic is not None:
+        names = [name for name in learning if getattr(settings, name, False)]
+        warn_unused(names, "with a critic", "Pass False to silence this.")
+    if settings.ignore_clone and settings.share_moves:
+        names = ["share_moves"] * isinstance(env.action_space, spaces.Discrete)
+        warn_unused(names, "with ignore_clone", "Pass False to silence this.")
+    selecting = ("clone_interval", "n_rivals", "niching", "scale_observs", "distance_function")
+    for applies, cause, cancelled in (
+        (not settings.accumulate_rewards, "accumulate_rewards=False", learning),
+        (not settings.learn_value, "learn_value=False", ("follow_leaders",)),
+        (not settings.cloning, "cloning=False", (*selecting, "follow_leaders")),
+        (settings.distance_function is not None, "a distance_function", ("scale_observs",)),
+        (model is not None, "a model", ("hold_actions",)),
+        (not getattr(settings, "average_chance", True), "average_chance=False", ("pool_moves",)),
+    ):
+        if applies:
+            warn_unused(settings.asked_for(cancelled), f"with {cause}")
