@@ -100,6 +100,63 @@ class Environment(ABC):
         env_states.put(rows, self.checked(outcome, len(rows)))
         dts[rows] = outcome.get("n_steps", dts[rows])
 
+    def advance_segment(
+        self, env_states: StatesEnv, actions: np.ndarray, dts: np.ndarray
+    ) -> np.ndarray:
+        """Play k moves for each walker in place, as k calls of ``advance`` would.
+
+        A walker goes no further once it is dead or has ended, or when its ``action_masks`` forbid
+        its next move. Override this only where a whole segment is quicker than its moves.
+
+        Args:
+            env_states: Overwritten by where each walker stops. ``rewards`` is its last move's.
+            actions: (n, k, ...) each walker's actions, in order.
+            dts: (n, k) int64, where 0 skips a move. On return, the steps really taken.
+
+        Returns:
+            (n, k) float64, each move's reward, or 0 if it was not made.
+        """
+        self._check_segment(env_states, actions, dts)
+        n, rewards = env_states.n, np.zeros(dts.shape)
+        going, space = np.ones(n, bool), self.action_space
+        for move in range(dts.shape[1]):
+            going &= ~(env_states.oobs | env_states.terminals)
+            played, steps = np.ascontiguousarray(actions[:, move]), dts[:, move] * going
+            if "action_masks" in env_states and isinstance(space, gymnasium.spaces.Discrete):
+                rows = np.flatnonzero(steps)
+                masks = env_states.per_walker("action_masks")
+                choices = played.reshape(n)[rows] - space.start
+                known = (choices >= 0) & (choices < masks.shape[1])  # ``advance`` names the others.
+                going[rows[known]] = masks[rows[known], choices[known].astype(np.intp)]
+                steps *= going
+            if (moved := steps > 0).any():
+                moves = StatesModel._of(n, {"actions": played, "dt": np.maximum(steps, 1)})
+                self.advance(moves, env_states, steps)
+                np.copyto(rewards[:, move], env_states.rewards, where=moved)
+            dts[:, move] = steps
+        return rewards
+
+    def _check_segment(self, env_states: StatesEnv, actions: np.ndarray, dts: np.ndarray) -> None:
+        if dts.ndim != 2 or actions.shape[:2] != dts.shape or len(dts) != env_states.n:
+            raise InvalidValueError(
+                f"{self.name} got actions of shape {actions.shape} and dts of shape {dts.shape}: "
+                f"pass k moves for each walker, ({env_states.n}, k, ...) and ({env_states.n}, k)."
+            )
+
+    def for_planning(self, threads: int | None = None) -> "Environment":
+        """Return the environment to look ahead on: this one, or a faster twin of it.
+
+        A twin takes this one's states through ``adopt``, and may differ from it by rounding.
+
+        Args:
+            threads: How many threads a native simulator may use. By default, one for each core.
+        """
+        return self
+
+    def adopt(self, env_states: StatesEnv) -> StatesEnv:
+        """Return walkers of the environment whose ``for_planning`` gave this one, as its own."""
+        return env_states
+
     def checked(self, outcome: StatesEnv, batch_size: int) -> StatesEnv:
         """Return what ``reset`` or ``step`` gave in the standard types, without ``n_steps``."""
         if not isinstance(outcome, StatesEnv) or outcome.n != batch_size:

@@ -40,16 +40,25 @@ def _advance(
     dts: np.ndarray,
     max_steps: int,
 ) -> int:
-    """Step every walker in place. Nothing is written if the input is unfit."""
-    n = len(dts)
-    if states.shape != (n, WIDTH) or observs.shape != (n, N_OBSERVED) or len(actions) != n:
+    """Play every walker's k moves in place. Nothing is written if the input is unfit.
+
+    ``actions`` and ``dts`` have n * k rows, walker by walker. ``rewards`` is (n,) for a single
+    move. For a segment it is (n + n * k,): each walker's last reward, then every move's.
+    """
+    n = len(states)
+    n_moves = len(dts) // max(n, 1)
+    first_move = len(rewards) - len(dts)  # Where the moves' rewards start.
+    is_segment = first_move > 0
+    if states.shape[1] != WIDTH or observs.shape != (n, N_OBSERVED) or len(dts) != n * n_moves:
         return _BAD_INPUT
-    if len(rewards) != n or len(oobs) != n or len(terminals) != n or actions.size != n * len(LOW):
+    if len(oobs) != n or len(terminals) != n or first_move != (n if is_segment else n - len(dts)):
+        return _BAD_INPUT
+    if first_move < 0 or len(actions) != len(dts) or actions.size != len(dts) * len(LOW):
         return _BAD_INPUT
     rows, moves = borrowed(states), borrowed(actions)
-    flat = moves.reshape((n, len(LOW)))
+    flat = moves.reshape((len(dts), len(LOW)))
     n_illegal = 0
-    for row in range(n):
+    for row in range(len(dts)):
         for axis in range(len(LOW)):
             legal = (flat[row, axis] >= LOW[axis]) & (flat[row, axis] <= HIGH[axis])
             n_illegal += (dts[row] > 0) & (not legal)
@@ -58,30 +67,37 @@ def _advance(
 
     n_bad_rewards = 0
     for i in numba.prange(n):
-        if dts[i] > 0:
-            state = rows[i, :SIZE]
-            total, taken, dead, done = 0.0, 0, False, False
-            while taken < dts[i] and not (dead or done):
-                if HAS_CHANCE:
-                    key = subkey(np.int64(rows[i, SIZE + 1]), np.int64(rows[i, SIZE]))
-                    noise = rows[i, SIZE + 2 :]
-                    for k in range(N_UNIFORM):
-                        noise[k] = uniform(subkey(key, 0), k)
-                    for k in range(N_NORMAL):
-                        noise[N_UNIFORM + k] = normal(subkey(key, 1), k)
-                    reward, died, ended = STEP(state, moves[i], noise)
-                else:
-                    reward, died, ended = STEP(state, moves[i])
-                total += reward
-                taken += 1
-                rows[i, SIZE] += 1.0
-                dead = bool(died)
-                done = bool(ended) or rows[i, SIZE] >= max_steps
+        state = rows[i, :SIZE]
+        moved, over = False, is_segment and (oobs[i] or terminals[i])
+        for move in range(i * n_moves, (i + 1) * n_moves):
+            if over:
+                dts[move] = 0
+            elif dts[move] > 0:
+                total, taken, dead, done = 0.0, 0, False, False
+                while taken < dts[move] and not (dead or done):
+                    if HAS_CHANCE:
+                        key = subkey(np.int64(rows[i, SIZE + 1]), np.int64(rows[i, SIZE]))
+                        noise = rows[i, SIZE + 2 :]
+                        for k in range(N_UNIFORM):
+                            noise[k] = uniform(subkey(key, 0), k)
+                        for k in range(N_NORMAL):
+                            noise[N_UNIFORM + k] = normal(subkey(key, 1), k)
+                        reward, died, ended = STEP(state, moves[move], noise)
+                    else:
+                        reward, died, ended = STEP(state, moves[move])
+                    total += reward
+                    taken += 1
+                    rows[i, SIZE] += 1.0
+                    dead = bool(died)
+                    done = bool(ended) or rows[i, SIZE] >= max_steps
+                rewards[i], oobs[i], terminals[i] = total, dead, done and not dead
+                rewards[first_move + move], dts[move] = total, taken
+                n_bad_rewards += not math.isfinite(total)
+                moved, over = True, dead or done
+        if moved:
             seen = OBSERVE(state)
             for k in range(N_OBSERVED):
                 observs[i, k] = seen[k]
-            rewards[i], oobs[i], terminals[i], dts[i] = total, dead, done and not dead, taken
-            n_bad_rewards += not math.isfinite(total)
     return _BAD_REWARD if n_bad_rewards else _DONE
 
 
@@ -234,24 +250,47 @@ class CompiledEnvironment(Environment):
         return StatesEnv._of(n, fields | {"n_steps": dts})
 
     def advance(self, model_states: StatesModel, env_states: StatesEnv, dts: np.ndarray) -> None:
-        actions, status = model_states.actions, _BAD_INPUT
+        if not self._run_kernel(env_states, env_states.rewards, model_states.actions, dts):
+            super().advance(model_states, env_states, dts)
+
+    def advance_segment(
+        self, env_states: StatesEnv, actions: np.ndarray, dts: np.ndarray
+    ) -> np.ndarray:
+        self._check_segment(env_states, actions, dts)
+        n = env_states.n
+        is_plain = type(self).advance is CompiledEnvironment.advance
+        if is_plain and "action_masks" not in env_states and len(env_states.rewards) == n:
+            rewards, steps = np.zeros(n + dts.size), dts.flatten()
+            rewards[:n] = env_states.rewards
+            moves = np.ascontiguousarray(actions).reshape(dts.size, *actions.shape[2:])
+            if self._run_kernel(env_states, rewards, moves, steps):
+                env_states.rewards[:], dts[:] = rewards[:n], steps.reshape(dts.shape)
+                return rewards[n:].reshape(dts.shape)
+        return super().advance_segment(env_states, actions, dts)
+
+    def _run_kernel(
+        self, env_states: StatesEnv, rewards: np.ndarray, actions: np.ndarray, dts: np.ndarray
+    ) -> bool:
+        """Return False to leave it to ``step``, which casts what it can and names the rest."""
         if actions.dtype.kind == "f" == self._actions.dtype.kind:
             actions = actions.astype(self._actions.dtype, copy=False)
-        if (actions.dtype, actions.ndim) == self._action_layout and actions.flags.c_contiguous:
-            status = self._kernel.for_size(len(dts))(
-                env_states.states,
-                env_states.observs,
-                env_states.rewards,
-                env_states.oobs,
-                env_states.terminals,
-                actions,
-                dts,
-                self._step_limit,
-            )
-        if status == _BAD_INPUT:  # The general route casts what it can, and names what it cannot.
-            super().advance(model_states, env_states, dts)
-        elif status == _BAD_REWARD:
-            raise self._bad_reward(env_states.rewards)
+        fits = (actions.dtype, actions.ndim) == self._action_layout and actions.flags.c_contiguous
+        if not fits or type(self).step is not CompiledEnvironment.step:
+            return False
+        states = env_states.states
+        status = self._kernel.for_size(len(states))(
+            states,
+            env_states.observs,
+            rewards,
+            env_states.oobs,
+            env_states.terminals,
+            actions,
+            dts,
+            self._step_limit,
+        )
+        if status == _BAD_REWARD:
+            raise self._bad_reward(rewards)
+        return status == _DONE
 
     def timed_out(self, model_states: StatesModel, env_states: StatesEnv) -> np.ndarray:
         limit, self._step_limit = self._step_limit, 2**62

@@ -19,6 +19,8 @@ from fragile_plan.pool.scheduler import Pool, Worker, check_timeout
 from fragile_plan.states import StateDict, StatesEnv, StatesModel
 
 _PICKLING_ERRORS = (pickle.PickleError, TypeError, ValueError, AttributeError, RuntimeError)
+# One move for each walker, or the actions of a segment, (n, k, ...).
+_Moves = StatesModel | np.ndarray
 
 
 class _Outcome(NamedTuple):
@@ -26,6 +28,7 @@ class _Outcome(NamedTuple):
     dts: np.ndarray
     n_replayed: int
     uses_chance: bool
+    rewards: np.ndarray | None = None  # Of a segment's moves.
 
 
 class _Stepper:
@@ -41,14 +44,18 @@ class _Stepper:
         env.checked(walkers, share.size)
         return _Outcome(walkers, moves.dt, env.n_replayed - replayed, env.uses_chance)
 
-    def advance(self, moves: StatesModel, share: Share, dts: np.ndarray) -> _Outcome | None:
+    def advance(self, moves: _Moves, share: Share, dts: np.ndarray) -> _Outcome | None:
         """Return None if the share refers to states that this worker does not hold."""
         env, replayed, walkers = self.env, self.env.n_replayed, share.unpack(self.kept)
         if walkers is None:
             return None
-        env.advance(moves, walkers, dts)
+        rewards = None
+        if isinstance(moves, StatesModel):
+            env.advance(moves, walkers, dts)
+        else:
+            rewards = env.advance_segment(walkers, moves, dts)
         self.kept = Kept(share.token, walkers.per_walker("states"))
-        return _Outcome(walkers, dts, env.n_replayed - replayed, env.uses_chance)
+        return _Outcome(walkers, dts, env.n_replayed - replayed, env.uses_chance, rewards)
 
     def close(self) -> None:
         self.env.close()
@@ -122,34 +129,54 @@ class PooledEnv(Environment):
         outcomes = self._run(tasks, [costs[rows].sum() for rows, _ in shares])
         self._take_note(outcomes)
         if any("n_steps" in outcome.walkers for outcome in outcomes):
-            for walkers, asked, _, _ in outcomes:
+            for walkers, asked, *_ in outcomes:
                 walkers.update(n_steps=walkers.get("n_steps", asked))
         merged = StatesEnv.merge_states(outcome.walkers for outcome in outcomes)
         return merged.take(np.argsort(np.concatenate([rows for rows, _ in shares])))
 
     def advance(self, model_states: StatesModel, env_states: StatesEnv, dts: np.ndarray) -> None:
-        def run(shares: list[tuple[np.ndarray, Share]]) -> list[Any]:
-            tasks = [(_Stepper.advance, model_states.take(at), it, dts[at]) for at, it in shares]
-            return self._run(tasks, [dts[rows].sum() for rows, _ in shares])
+        self._advance(model_states.take, env_states, dts, dts.copy())
 
-        moving = np.flatnonzero(dts)
+    def advance_segment(
+        self, env_states: StatesEnv, actions: np.ndarray, dts: np.ndarray
+    ) -> np.ndarray:
+        self._check_segment(env_states, actions, dts)
+        return self._advance(actions.__getitem__, env_states, dts, dts.sum(axis=1))
+
+    def _advance(
+        self,
+        moves_at: Callable[[np.ndarray], _Moves],
+        env_states: StatesEnv,
+        dts: np.ndarray,
+        costs: np.ndarray,
+    ) -> np.ndarray:
+        """Send each worker one message. For a segment, return its rewards, shaped as ``dts``."""
+
+        def run(shares: list[tuple[np.ndarray, Share]]) -> list[Any]:
+            tasks = [(_Stepper.advance, moves_at(at), share, dts[at]) for at, share in shares]
+            return self._run(tasks, [costs[rows].sum() for rows, _ in shares])
+
+        moving, rewards = np.flatnonzero(costs), np.zeros(dts.shape)
         if not len(moving):
-            return
+            return rewards
         kept, self._kept = self._kept, []
-        shares = split(env_states, moving, dts[moving], self.n_workers, kept)
+        shares = split(env_states, moving, costs[moving], self.n_workers, kept)
         outcomes = run(shares)
         # A worker that is new, or that stands in for another, needs its share in full.
         if missed := [at for at, outcome in enumerate(outcomes) if outcome is None]:
-            whole = [split(env_states, shares[at][0], dts[shares[at][0]], 1)[0] for at in missed]
+            whole = [split(env_states, shares[at][0], costs[shares[at][0]], 1)[0] for at in missed]
             for at, resent, outcome in zip(missed, whole, run(whole), strict=True):
                 shares[at], outcomes[at] = resent, outcome
         self._take_note(outcomes)
-        for (rows, share), (walkers, taken, _, _) in zip(shares, outcomes, strict=True):
-            env_states.put(rows, walkers)
-            dts[rows] = taken
-            self._kept.append(Kept(share.token, walkers.per_walker("states")))
+        for (rows, share), outcome in zip(shares, outcomes, strict=True):
+            env_states.put(rows, outcome.walkers)
+            dts[rows] = outcome.dts
+            if outcome.rewards is not None:
+                rewards[rows] = outcome.rewards
+            self._kept.append(Kept(share.token, outcome.walkers.per_walker("states")))
         if missed or not all(is_opaque(each.states) for each in self._kept):
             self._kept = []
+        return rewards
 
     def _run(self, tasks: list[Any], costs: list[float]) -> list[Any]:
         if self._pool is None:
