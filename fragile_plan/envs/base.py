@@ -82,6 +82,10 @@ class Environment(ABC):
             "instead, or give the environment a capture(live_env) method."
         )
 
+    def capture_state(self, live_env: Any) -> StatesEnv:
+        """Like ``capture``, but accept an environment whose physics differ, and leave them out."""
+        return self.capture(live_env)
+
     def advance(self, model_states: StatesModel, env_states: StatesEnv, dts: np.ndarray) -> None:
         """Step a swarm's walkers in place. Override it only to save the copies made here.
 

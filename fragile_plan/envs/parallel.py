@@ -216,6 +216,9 @@ class PooledEnv(Environment):
     def capture(self, live_env: Any) -> StatesEnv:
         return self.env.capture(live_env)
 
+    def capture_state(self, live_env: Any) -> StatesEnv:
+        return self.env.capture_state(live_env)
+
     def checked(self, outcome: StatesEnv, batch_size: int) -> StatesEnv:
         return self.env.checked(outcome, batch_size)
 

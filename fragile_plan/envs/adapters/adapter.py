@@ -2,6 +2,7 @@
 
 import functools
 import math
+from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 from fragile_plan.envs.actions import ActionFormat
 from fragile_plan.envs.adapters import registry
 from fragile_plan.envs.adapters.blueprint import Blueprint
-from fragile_plan.envs.adapters.layers import Settings, all_layers, comes_from, identical
+from fragile_plan.envs.adapters.layers import Settings, all_layers, comes_from, identical, layers_of
 from fragile_plan.envs.adapters.plangym import as_gymnasium
 from fragile_plan.envs.adapters.rendering import picture_of
 from fragile_plan.envs.base import Environment
@@ -126,22 +127,57 @@ class Adapter(Environment):
     def _settings(self) -> Settings:
         return Settings(self._blueprint.build())
 
+    def capture(self, live_env: Any) -> StatesEnv:
+        env = self._checked_live(live_env)
+        if difference := self._difference(env):
+            fix = "Build the planner from the live environment itself"
+            if not self._misfit(layers_of(env)):
+                fix += ", or pass approximate=True to take its state and plan with these physics"
+            raise self._not_planned_for(difference, fix)
+        return self._read_started(env, approximate=False)
+
+    def capture_state(self, live_env: Any) -> StatesEnv:
+        env = self._checked_live(live_env)
+        if misfit := self._misfit(layers_of(env)):
+            raise self._not_planned_for(misfit, "Even with approximate=True, its state must fit")
+        return self._read_started(env, approximate=True)
+
     def _checked_live(self, live_env: Any) -> Any:
-        """Return the user's environment if it is of the planned kind."""
         env = as_gymnasium(live_env)
         if not isinstance(env, gymnasium.Env):
             raise InvalidValueError(f"live_env={live_env!r}: pass the Gymnasium environment.")
-        if difference := self._difference(env):
-            raise InvalidValueError(
-                f"The live environment is not the {self.name} that was planned for: "
-                f"{difference}. Build the planner from the live environment itself."
-            )
-        if any(vars(layer).get("_has_reset") is False for layer in all_layers(env)):
-            raise self._not_reset()
         return env
 
+    def _read_started(self, env: Any, approximate: bool) -> StatesEnv:
+        if any(vars(layer).get("_has_reset") is False for layer in all_layers(env)):
+            raise self._not_reset()
+        return self._read(env, approximate)
+
+    @abstractmethod
+    def _read(self, env: Any, approximate: bool) -> StatesEnv:
+        """Return the state of a live environment that is known to fit."""
+
     def _difference(self, env: Any) -> str | None:
+        """Return how a live environment differs in anything but its state, or None."""
         return self._settings.difference(env)
+
+    def _misfit(self, stack: list[Any]) -> str | None:
+        """Return why the state of a live environment means nothing here, or None."""
+        return self._settings.misfit(stack, simulator_only=True)
+
+    def _steps_played(self, env: Any) -> int:
+        """Return the step count that leaves as much time as ``env`` has left."""
+        limits = [x for x in all_layers(env) if isinstance(x, gymnasium.wrappers.TimeLimit)]
+        if not limits or self.max_episode_steps is None:
+            return 0
+        left = min(x._max_episode_steps - (x._elapsed_steps or 0) for x in limits)
+        return self.max_episode_steps - left
+
+    def _not_planned_for(self, difference: str, fix: str) -> InvalidValueError:
+        return InvalidValueError(
+            f"The live environment is not the {self.name} that was planned for: {difference}. "
+            f"{fix}."
+        )
 
     def _not_reset(self) -> InvalidValueError:
         return InvalidValueError(f"The live {self.name} has no episode yet: call its reset first.")

@@ -178,10 +178,10 @@ class Atari(Adapter):
         emulator = self._game.ale
         return super()._difference(env) or emulator.difference(env.unwrapped.ale)
 
-    def capture(self, live_env: Any) -> StatesEnv:
-        *wrappers, game = layers_of(self._checked_live(live_env))
-        steps = (wrappers[0]._elapsed_steps or 0) if wrappers else 0
-        return self._walkers_at((self._game.ale.read(game.ale), steps), game._get_obs(), 1)
+    def _read(self, env: Any, approximate: bool) -> StatesEnv:
+        ale = env.unwrapped.ale
+        state = self._game.ale.read(ale), self._steps_played(env)
+        return self._walkers_at(state, getattr(ale, _OBSERVERS[self._game._obs_type])(), 1)
 
     def close(self) -> None:
         for name in self._local:

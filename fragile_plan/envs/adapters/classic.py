@@ -96,12 +96,10 @@ class ClassicControl(CompiledEnvironment, Adapter):
         self._first_state(check_seed(seed))
         return self._walkers_like(self._simulator, 0, batch_size)
 
-    def capture(self, live_env: Any) -> StatesEnv:
-        *wrappers, simulator = layers_of(self._checked_live(live_env))
-        if getattr(simulator, "state", None) is None:
+    def _read(self, env: Any, approximate: bool) -> StatesEnv:
+        if getattr(env.unwrapped, "state", None) is None:
             raise self._not_reset()
-        steps = (wrappers[0]._elapsed_steps or 0) if wrappers else 0
-        return self._walkers_like(simulator, steps, 1)
+        return self._walkers_like(env.unwrapped, self._steps_played(env), 1)
 
     def draw(self, state: np.ndarray) -> np.ndarray:
         simulator = self._blueprint.build().unwrapped

@@ -3,7 +3,7 @@
 import copy
 import functools
 import warnings
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
 import numpy as np
@@ -21,6 +21,7 @@ from fragile_plan.envs.adapters.live import LiveReader
 from fragile_plan.envs.adapters.probe import HOW_TO_FIX, Probe, is_as, mask_in
 from fragile_plan.envs.adapters.rendering import can_be_drawn, holds_opengl, picture_of
 from fragile_plan.envs.adapters.replaying import Replayer
+from fragile_plan.envs.adapters.transfer import Transfer
 from fragile_plan.errors import FileFormatError, InexactEnvironmentError, InvalidValueError
 from fragile_plan.states import StatesEnv, StatesModel, object_array
 
@@ -35,7 +36,7 @@ class GymnasiumAdapter(Adapter):
         notes: What the user should know about the method chosen.
     """
 
-    _local = (*Adapter._local, "_keeper", "_easel", "_live", "_start")
+    _local = (*Adapter._local, "_keeper", "_easel", "_live", "_transfer", "_start")
     # The last seed, with its state, observation and mask.
     _start: Any = None
 
@@ -93,6 +94,10 @@ class GymnasiumAdapter(Adapter):
     @functools.cached_property
     def _live(self) -> LiveReader:
         return LiveReader(self._blueprint, self._actions, self._observations, self._keeper)
+
+    @functools.cached_property
+    def _transfer(self) -> Transfer:
+        return Transfer(self._blueprint, self._actions, cast(Snapshots, self._keeper))
 
     def __getstate__(self) -> dict[str, Any]:
         if self._blueprint.shared:
@@ -288,12 +293,21 @@ class GymnasiumAdapter(Adapter):
                 return f"its attribute {name!r} differs"
         return difference
 
-    def capture(self, live_env: Any) -> StatesEnv:
-        env, keeper = self._checked_live(live_env), self._keeper
+    def _misfit(self, stack: list[Any]) -> str | None:
+        if not isinstance(self._keeper, Snapshots):
+            return "its state is known only by the actions that led to it, under these physics"
+        return self._settings.misfit(stack)
+
+    def _read(self, env: Any, approximate: bool) -> StatesEnv:
+        keeper = self._keeper
         if isinstance(keeper, Snapshots):
+            stack = self._settings.counterparts(layers_of(env))
             with self._blueprint.protected():
-                state = keeper.read(env)
-                return self._walkers_at(state, *self._live.read(env, state), 1)
+                state = keeper.read(stack)
+                if approximate:
+                    with self._blueprint.protected():
+                        state = self._transfer.with_own_physics(state)
+                return self._walkers_at(state, *self._live.read(stack, state), 1)
         found = keeper.find(env) if isinstance(keeper, Replayer) else None
         if found is None:
             raise InvalidValueError(

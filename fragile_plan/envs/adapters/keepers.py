@@ -10,6 +10,7 @@ import numpy as np
 from fragile_plan.envs.adapters.blueprint import Blueprint
 from fragile_plan.envs.adapters.emulator import Emulator
 from fragile_plan.envs.adapters.freezing import Freezer, Thawer, map_classes
+from fragile_plan.envs.adapters.graph import ABSENT
 from fragile_plan.envs.adapters.layers import comes_from, contents_of, layers_of, state_owner
 from fragile_plan.envs.adapters.physics import Physics
 from fragile_plan.envs.adapters.values import (
@@ -23,8 +24,6 @@ from fragile_plan.envs.adapters.values import (
     replace_futures,
     set_generator_state,
 )
-
-_ABSENT = object()
 
 
 class Keeper(ABC):
@@ -128,18 +127,25 @@ class Snapshots(Keeper):
             if self.emulator is not None and self.emulator.stickiness:
                 Emulator(layers_of(stock)[-1])  # To learn which action a reset ends on.
             observation, info = stock.reset(seed=seed)
-            return self.read(stock), observation, info
+            return self.read(layers_of(stock)), observation, info
 
-    def read(self, env: Any) -> Any:
-        """Return the state of another environment of the same kind, which is left as it is."""
-        stack = layers_of(env)
+    def adopt(self, stack: list[Any], value: Any) -> Any:
+        """Return a copy, for ``env``, of a value that belongs to another environment's layers."""
+        if value is ABSENT:
+            return value
+        freezer = Freezer(_indices_of(self._anchors_of(stack)))
+        frozen = freezer.freeze(value)
+        return Thawer(self._anchors, freezer.generators, []).thaw(frozen)
+
+    def read(self, stack: list[Any]) -> Any:
+        """Return the state of the layers of another environment, which is left as it is."""
         freezer = Freezer(_indices_of(self._anchors_of(stack)))
         names, values = [], []
         for index, skipped, base in zip(self._open, self._skipped, self._bases, strict=True):
             changed = {
                 name: value
                 for name, value in contents_of(stack[index]).items()
-                if name not in skipped and not _is_unchanged(value, base.get(name, _ABSENT))
+                if name not in skipped and not _is_unchanged(value, base.get(name, ABSENT))
             }
             names.append(tuple(changed))
             values += freezer.each(changed.values())
@@ -154,7 +160,7 @@ class Snapshots(Keeper):
         for held, base in zip(self._held, self._bases, strict=True):
             changed, original = [], base.get
             for name, value in held.items():
-                if original(name, _ABSENT) is not value:
+                if original(name, ABSENT) is not value:
                     changed.append(name)
                     values.append(value if type(value) in SCALARS else freeze(value))
             layout.append(tuple(changed))
@@ -214,7 +220,7 @@ class Snapshots(Keeper):
         if self._owner is not None:  # get_state may hold a generator in a form of its own.
             self.restore(state)
             replace_futures(generators_in(self._stack), seed)
-            state = self.read(self.env)
+            state = self.read(self._stack)
         names, values, generators, engine = state
         # One generator that was saved twice must stay one.
         fresh = [_future_like(old, seed, generators.index(old)) for old in generators]

@@ -186,14 +186,33 @@ class Settings:
                     and (name in fixed or (is_plain(value) and name not in self._skipped))
                 }
             )
+        self._build = _build_of(stack[-1])
         self._own_names = [set(vars(layer)) for layer in stack]
+
+    def counterparts(self, stack: list[Any]) -> list[Any]:
+        """Return the layers of ``stack`` that stand for ours, passing over further wrappers."""
+        rest = iter(stack)
+        return [next((x for x in rest if isinstance(x, kind)), None) for kind in self._kinds]
+
+    def misfit(self, stack: list[Any], simulator_only: bool = False) -> str | None:
+        """Return why the state of ``stack`` cannot be ours even under other physics, or None."""
+        whole = simulator_only or all(x is not None for x in self.counterparts(stack))
+        if not (whole and isinstance(stack[-1], self._kinds[-1])):
+            return self._other_layers(stack)
+        for name, theirs in _build_of(stack[-1]).items():
+            if theirs != self._build[name]:
+                return f"its {name} is {theirs!r}, not {self._build[name]!r}"
+        return None
+
+    def _other_layers(self, stack: list[Any]) -> str:
+        theirs = " > ".join(type(layer).__name__ for layer in stack)
+        return f"it is {theirs}, not {' > '.join(kind.__name__ for kind in self._kinds)}"
 
     def difference(self, env: Any) -> str | None:
         """Return how ``env`` is of another kind, or None."""
         stack = layers_of(env)
         if [type(layer) for layer in stack] != self._kinds:
-            theirs = " > ".join(type(layer).__name__ for layer in stack)
-            return f"it is {theirs}, not {' > '.join(kind.__name__ for kind in self._kinds)}"
+            return self._other_layers(stack)
         for layer, settings, own in zip(stack, self._settings, self._own_names, strict=True):
             kind, held = type(layer), vars(layer)
             overridden = {
@@ -206,6 +225,18 @@ class Settings:
                     values = f" is {theirs!r}, not {ours!r}" if is_plain(ours) else " differs"
                     return f"{kind.__name__}.{name}{values}"
         return None
+
+
+def _build_of(simulator: Any) -> dict[str, Any]:
+    """Return what two simulators must share for a state of one to be a state of the other."""
+    if comes_from(simulator, "ale_py"):
+        return {"game": simulator._game}
+    build = {}
+    for name in ("observation", "action"):
+        space: Any = getattr(simulator, f"{name}_space", None)
+        is_discrete = isinstance(space, gymnasium.spaces.Discrete)
+        build[f"{name} size"] = int(space.n) if is_discrete else getattr(space, "shape", None)
+    return build
 
 
 def _same_setting(ours: Any, theirs: Any) -> bool:

@@ -89,14 +89,15 @@ class LiveReader:
             self._maskers = list(_named(layers_of(env), _MASKERS.fullmatch))
             for action in actions.each(actions.sample(rng, _STEPS_COMPARED)):
                 seen, mask = observations.convert(observation), mask_in(info, actions, "It")
-                state = keeper.read(env)
+                stack = layers_of(env)
+                state = keeper.read(stack)
                 self._observers = [
-                    r for r in self._observers if same(self._try(r, False, env, state), seen)
+                    r for r in self._observers if same(self._try(r, False, stack, state), seen)
                 ]
                 self._maskers = [
                     r
                     for r in self._maskers
-                    if mask is not None and same(self._try(r, True, env, state), mask)
+                    if mask is not None and same(self._try(r, True, stack, state), mask)
                 ]
                 if mask is not None and mask.any():
                     action = int(actions.low + rng.choice(np.flatnonzero(mask)))
@@ -106,10 +107,10 @@ class LiveReader:
                 if terminated or truncated:
                     observation, info = env.reset(seed=int(rng.integers(2**31)))
 
-    def _value(self, reader: Reader, is_mask: bool, env: Any, state: Any) -> np.ndarray:
+    def _value(self, reader: Reader, is_mask: bool, live: list[Any], state: Any) -> np.ndarray:
         # It is read on the private copy, since computing an observation may draw random numbers.
         self._keeper.restore(state)
-        stack, live = layers_of(self._keeper.env), layers_of(env)
+        stack = layers_of(self._keeper.env)
         if comes_from(stack[-1], "gymnasium.envs.mujoco"):  # Observations use derived quantities.
             mujoco = import_extra("mujoco", "mujoco", "This environment")
             mujoco.mj_copyData(stack[-1].data, stack[-1].model, live[-1].data)
@@ -117,10 +118,10 @@ class LiveReader:
             return np.array(reader.mask(stack, live), bool)
         return self._observations.convert(reader.observation(stack, live))
 
-    def _try(self, reader: Reader, is_mask: bool, env: Any, state: Any) -> np.ndarray | None:
+    def _try(self, reader: Reader, is_mask: bool, live: list[Any], state: Any) -> np.ndarray | None:
         try:
             with np.errstate(all="ignore"):
-                return self._value(reader, is_mask, env, state)
+                return self._value(reader, is_mask, live, state)
         except Exception:  # noqa: BLE001 (most guesses are wrong, and fail in any way)
             return None
 
@@ -128,26 +129,26 @@ class LiveReader:
         """Remember where the last move played is thought to lead."""
         self._expected = walker
 
-    def read(self, env: Any, state: Any) -> tuple[np.ndarray, np.ndarray | None]:
-        """Return the observation and action mask of ``env``, whose state is ``state``."""
+    def read(self, live: list[Any], state: Any) -> tuple[np.ndarray, np.ndarray | None]:
+        """Return the observation and action mask of the ``live`` layers, which are in ``state``."""
         observation = mask = None
         if self._observers:
-            observation = self._value(self._observers[0], False, env, state)
+            observation = self._value(self._observers[0], False, live, state)
         if self._maskers:
-            mask = self._value(self._maskers[0], True, env, state)
+            mask = self._value(self._maskers[0], True, live, state)
         if observation is None or (mask is None and self._has_masks):
-            known_observation, known_mask = self._recognised(env, state)
+            known_observation, known_mask = self._recognised(live, state)
             observation = known_observation if observation is None else observation
             mask = known_mask if mask is None else mask
         return observation, mask
 
-    def _recognised(self, env: Any, state: Any) -> tuple[np.ndarray, np.ndarray | None]:
+    def _recognised(self, live: list[Any], state: Any) -> tuple[np.ndarray, np.ndarray | None]:
         keeper, expected = self._keeper, self._expected
         if expected is not None:
             keeper.restore(expected.states[0][0])
-            if _same_but_for_chance(keeper.read(keeper.env), state):
+            if _same_but_for_chance(keeper.read(layers_of(keeper.env)), state):
                 return expected.observs[0], expected.get("action_masks", [None])[0]
-        seed = vars(layers_of(env)[-1]).get("_np_random_seed")
+        seed = vars(live[-1]).get("_np_random_seed")
         if seed is not None and seed >= 0:
             start, observation, info = keeper.start(seed)
             if _same_but_for_chance(start, state):
