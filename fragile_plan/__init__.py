@@ -8,6 +8,7 @@ from fragile_plan.control.step_swarm import Decision, StepSwarm
 from fragile_plan.envs.base import Environment
 from fragile_plan.envs.check import check_env
 from fragile_plan.envs.compiled import CompiledEnvironment
+from fragile_plan.envs.dynamics import Dynamics
 from fragile_plan.envs.function import Function
 from fragile_plan.envs.make import make_env
 from fragile_plan.envs.parallel import ParallelEnv, RayEnv
@@ -54,6 +55,7 @@ __all__ = [
     "ContinuousUniform",
     "Decision",
     "DiscreteUniform",
+    "Dynamics",
     "Environment",
     "ExpertIteration",
     "FileFormatError",

@@ -65,6 +65,10 @@ class Controller:
         """The swarm that looks ahead."""
         return (self._under_chance if self.traits.stochastic else self._kept).swarm
 
+    def first_root(self) -> StatesEnv:
+        """Return the start of the episode."""
+        return self._env.checked(self._env.reset(1, seed=self.settings.seed), 1)
+
     def check_size(self, root: StatesEnv) -> None:
         """Refuse a first swarm that would not fit in memory."""
         moves = BORROWED * (self._samples_per_step or 1)

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Unpack
 import numpy as np
 
 from fragile_plan.checks import check_float
+from fragile_plan.control.array_controller import ArrayController, in_kind_of, needs_general_planner
 from fragile_plan.control.budget import deadline_in
 from fragile_plan.control.controller import Controller
 from fragile_plan.control.decision import Decision
@@ -38,6 +39,7 @@ class StepSwarm(Run):
         average_chance: Look for chance, and if there is any, average over imagined futures.
         pool_moves: Under chance, where observations recur and are the whole state, value moves
             by the odds counted over all swarms of the episode.
+        compile: On a ``Dynamics``, run the look-ahead through ``torch.compile`` or ``jax.jit``.
 
     Attributes:
         decision: The last ``Decision``, or None before the first.
@@ -46,12 +48,16 @@ class StepSwarm(Run):
     _settings_type: ClassVar[type[Settings]] = StepSettings
     _file_kind: ClassVar[str] = "StepSwarm checkpoint"
     settings: StepSettings
+    _controller: Controller | ArrayController
 
     def __init__(self, env: Any, model: Any = None, **options: Unpack[StepOptions]) -> None:
         super().__init__(env, model, options)
         warn_of_cancelled(self.env, model, self.settings)
-        self._controller = Controller(self.env, model, self.settings)
-        self.model, self.root_model = self.swarm.model, self._controller.root_model
+        if needs_general_planner(self.env, model, self.settings):
+            self._controller = Controller(self.env, model, self.settings)
+            self.model, self.root_model = self.swarm.model, self._controller.root_model
+        else:
+            self._controller = ArrayController(self.env, self.settings)
         self._apply_stops()
         self.reset()
         self._controller.check_size(self._root)
@@ -60,7 +66,7 @@ class StepSwarm(Run):
         """Go back to the start of the episode, and forget everything."""
         self._clear_counters()
         self._controller.reset()
-        self._root = self.env.checked(self.env.reset(1, seed=self.settings.seed), 1)
+        self._root = self._controller.first_root()
         self._actions: list[np.ndarray] = []
         self._dts: list[int] = []
         self._reward = 0.0 if self.settings.accumulate_rewards else float(self._root.rewards[0])
@@ -75,7 +81,7 @@ class StepSwarm(Run):
         seconds = self.settings.max_seconds
         deadline = None if seconds is None else deadline_in(seconds - self.seconds)
         decision = self.decision = self._controller.decide(self._root, self.epoch, deadline)
-        if self.swarm.rolled_over:
+        if isinstance(self._controller, Controller) and self.swarm.rolled_over:
             self._play_until_rollover()
         else:
             self._play(np.asarray(decision.action), decision.dt)
@@ -90,13 +96,19 @@ class StepSwarm(Run):
         the look-ahead is kept. Call ``reset()`` between episodes to restart the budget.
 
         Args:
-            live_env: The environment, or its state as a ``StatesEnv`` of one walker.
+            live_env: The environment, or its state as a ``StatesEnv`` of one walker. For a
+                ``Dynamics``, one array, (nx,), whose kind the action will have too.
             max_seconds: A deadline for this decision. By default, the option of that name.
         """
         seconds = self.settings.max_seconds
         if max_seconds is not None:
             seconds = check_float("max_seconds", max_seconds, above=0)
         deadline = None if seconds is None else deadline_in(seconds)
+        if isinstance(self._controller, ArrayController):
+            self.decision = self._controller.plan(live_env, self.epoch, deadline)
+            self._controller.count_move(self.decision.dt)
+            self.epoch += 1
+            return self.decision
         state = live_env if isinstance(live_env, StatesEnv) else self.env.capture(live_env)
         root = self.env.checked(state, 1).copy()
         if root.oobs[0] or root.terminals[0]:
@@ -108,7 +120,7 @@ class StepSwarm(Run):
         expected = self._controller.anticipate(decision)
         self._root = root if expected is None else expected
         self.epoch += 1
-        return decision
+        return in_kind_of(live_env, decision)
 
     def _play(self, action: np.ndarray, dt: int) -> None:
         """Make a move in the real episode."""

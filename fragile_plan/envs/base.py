@@ -24,6 +24,8 @@ class Environment(ABC):
         default_samples_per_step: The planning budget, unless the user says otherwise.
         max_episode_steps: The time limit, if any. See ``timed_out``.
         n_replayed: Steps repeated so far only to restore a state.
+        rounding: The share of a value by which it may depend on the rest of its batch, as a
+            network's output does. ``check_env`` lets that much pass.
     """
 
     action_space: gymnasium.Space[Any] | None = None
@@ -31,6 +33,7 @@ class Environment(ABC):
     default_samples_per_step: int = 256
     max_episode_steps: int | None = None
     n_replayed: int = 0
+    rounding: float = 0.0
 
     @abstractmethod
     def reset(self, batch_size: int = 1, *, seed: int | None = None) -> StatesEnv:

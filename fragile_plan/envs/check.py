@@ -17,6 +17,8 @@ from fragile_plan.errors import InexactEnvironmentError, InvalidValueError
 from fragile_plan.states import StatesEnv, StatesModel
 
 _WALKERS = 4
+_DRIFTING_MOVES = 3
+_DRIFT = "Its last digits depend on the batch. StepSwarm does not mind; a Swarm's plan may drift."
 _HOW_TO_FIX_SUBCLASS = (
     "Its step must be a pure function of its arguments: keep all that changes, random state "
     "included, in states, and return new states rather than changing those given. A Gymnasium "
@@ -114,10 +116,14 @@ class _Check:
         began, n_steps = time.perf_counter(), 0
         for index, (moves, walkers, outcome) in reversed(list(enumerate(history))):
             again = self._step(moves.take(backwards), walkers.take(backwards))
-            self._compare(f"repeating move {index + 1}", again.take(backwards), outcome)
+            self._compare(f"repeating move {index + 1}", again.take(backwards), outcome, True)
             n_steps += int(outcome.get("n_steps", moves.dt).sum())
         speed = n_steps / (time.perf_counter() - began)
-        self._replay(history)
+        if env.rounding:
+            # The very same batch has no excuse. Drift grows, so only a short plan is replayed.
+            for moves, walkers, outcome in history:
+                self._compare("repeating a whole batch", self._step(moves, walkers), outcome)
+        self._replay(history[:_DRIFTING_MOVES] if env.rounding else history)
         return CheckReport(
             name=env.name,
             method=getattr(env, "method", "own step"),
@@ -162,9 +168,13 @@ class _Check:
             raise InvalidValueError(f"{self.env.name} returned the reward nan: return a number.")
         return outcome
 
-    def _compare(self, what: str, got: StatesEnv, wanted: StatesEnv) -> None:
+    def _compare(
+        self, what: str, got: StatesEnv, wanted: StatesEnv, rebatched: bool = False
+    ) -> None:
         for name, array in wanted.items():
             if array.dtype.hasobject or name not in got:
+                continue
+            if rebatched and self._only_drifts(got[name], array):
                 continue
             for ours, theirs in zip(got[name], array, strict=True):
                 if fault := describe_difference(name, ours, theirs):
@@ -179,8 +189,18 @@ class _Check:
             if outcome.oobs[0] or outcome.terminals[0]:
                 break
         replayed = self.env.replay(self.seed, np.array(actions), np.array(dts))
-        if fault := describe_difference("reward", replayed, np.array(rewards)):
+        fault = describe_difference("reward", replayed, np.array(rewards))
+        if fault and not self._only_drifts(replayed, np.array(rewards)):
             raise self._inexact(f"replaying a plan from the seed gave {fault}")
+
+    def _only_drifts(self, got: np.ndarray, wanted: np.ndarray) -> bool:
+        """Whether two batches differ, but by no more than the environment's ``rounding``."""
+        if not self.env.rounding or wanted.dtype.kind != "f" or got.shape != wanted.shape:
+            return False
+        close = np.allclose(got, wanted, self.env.rounding, self.env.rounding, equal_nan=True)
+        if close and _DRIFT not in self.notes and not np.array_equal(got, wanted, equal_nan=True):
+            self.notes.append(_DRIFT)
+        return close
 
     def _inexact(self, fault: str) -> InexactEnvironmentError:
         fix = HOW_TO_FIX if isinstance(self.env, Adapter) else _HOW_TO_FIX_SUBCLASS

@@ -36,9 +36,9 @@ class Costs:
             )
         self._name = "cost" if reward is None else "reward"
         running = cost if reward is None else reward
-        self.running = _optional(self._name, running, "next_states", "actions")
-        self.final_cost = _optional("final_cost", final_cost, "states")
-        self.is_dead = _optional("is_dead", is_dead, "states")
+        self.running = optional_function(self._name, running, "next_states", "actions")
+        self.final_cost = optional_function("final_cost", final_cost, "states")
+        self.is_dead = optional_function("is_dead", is_dead, "states")
 
     def rewards(self, after: Any, actions: Any, xp: Any = np) -> Any:
         """Return the reward of each step, where ``actions``, (n, ...), led to ``after``."""
@@ -76,21 +76,31 @@ class Costs:
         )
 
 
-def takes(function: BatchFunction, n_arguments: int) -> bool | None:
-    """Return whether ``function`` can be called with that many arguments, or None if unknown."""
+def _signature(function: BatchFunction) -> inspect.Signature | None:
     try:
         # A Torch module takes anything, and passes it to ``forward``.
-        signature = inspect.signature(getattr(function, "forward", function))
+        return inspect.signature(getattr(function, "forward", function))
     except ValueError:  # Functions written in C need not say.
         return None
+
+
+def parameters_of(function: BatchFunction) -> list[str]:
+    """Return the names of the parameters of ``function``, as far as they are known."""
+    signature = _signature(function)
+    return [] if signature is None else list(signature.parameters)
+
+
+def takes(function: BatchFunction, n_arguments: int) -> bool | None:
+    """Return whether ``function`` can be called with that many arguments, or None if unknown."""
+    signature = _signature(function)
     try:
-        signature.bind(*range(n_arguments))
+        return None if signature is None else bool(signature.bind(*range(n_arguments)))
     except TypeError:
         return False
-    return True
 
 
-def _optional(name: str, function: Any, *arguments: str) -> BatchFunction | None:
+def optional_function(name: str, function: Any, *arguments: str) -> BatchFunction | None:
+    """Accept None, or a function that takes ``arguments``."""
     if function is not None and takes(check_callable(name, function), len(arguments)) is False:
         raise InvalidValueError(f"{name}={function!r}: it must take ({', '.join(arguments)}).")
     return function

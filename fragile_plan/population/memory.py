@@ -24,10 +24,15 @@ def check_fits(env: Environment, walker: Population, n_walkers: int, backtrack: 
     states = walker.env_states.states
     if states.dtype.hasobject:
         each += (copies - 1) * len(cloudpickle.dumps(env.pack_states(states)))
+    check_bytes(env.name, n_walkers, each)
+
+
+def check_bytes(env_name: str, n_walkers: int, each: int) -> None:
+    """Raise if ``n_walkers`` of ``each`` bytes need more memory than is free."""
     free = psutil.virtual_memory().available
     if each * n_walkers > free:
         raise InvalidValueError(
-            f"n_walkers={n_walkers} needs about {each * n_walkers / 1e9:,.1f} GB on {env.name}, "
+            f"n_walkers={n_walkers} needs about {each * n_walkers / 1e9:,.1f} GB on {env_name}, "
             f"and {free / 1e9:,.1f} GB is free. Use at most {free // each:,} walkers, or a "
             "smaller samples_per_step."
         )

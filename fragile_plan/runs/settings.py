@@ -110,6 +110,7 @@ class StepOptions(Options, total=False):
     prefer_sooner: Mechanism
     average_chance: Mechanism
     pool_moves: Mechanism
+    compile: Off
 
 
 def _declared(options: Any) -> dict[str, Option]:
