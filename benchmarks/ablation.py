@@ -13,7 +13,7 @@ from typing import Any
 
 from benchmarks import atari, episodes, harness
 from benchmarks.episodes import SWARM
-from benchmarks.harness import Job, Store
+from benchmarks.harness import Job
 
 # Name: the options of StepSwarm that differ from its defaults. The last two act only under
 # chance, and run only when named.
@@ -86,7 +86,7 @@ def _jobs(env_id: str, options: dict[str, Any], arguments: argparse.Namespace) -
 
 def main(argv: Sequence[str] | None = None) -> None:
     arguments = _parse(argv)
-    store = Store(harness.output_folders(arguments)[0] / "ablation.json")
+    store = episodes.open_store(harness.output_folders(arguments)[0] / "ablation.json")
     env_ids = [*arguments.tasks, *map(episodes.atari_id, arguments.games)]
     cells = {
         variant: [_jobs(env_id, VARIANTS[variant], arguments) for env_id in env_ids]
@@ -103,7 +103,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         for variant, row in cells.items()
     ]
     print(harness.markdown_table(["Variant", *env_ids], rows))
-    print(f"\nMeans with 95% intervals, from {store.path}. {'; '.join(store.hardware)}")
+    print(f"\nMeans with 95% intervals. {store.provenance(jobs)}")
     episodes.refuse_faults(store, jobs)
 
 

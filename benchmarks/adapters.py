@@ -90,6 +90,7 @@ def main(argv: list[str] | None = None) -> None:
         if (got := store.get(job))
     ]
     print(markdown_table(("Task", "Method", "Bare step (µs)", "Ours (µs)", "Ratio"), rows))
+    print(f"\n{store.provenance(jobs)}")
 
 
 if __name__ == "__main__":

@@ -77,7 +77,7 @@ def table(store: Store, cells: dict[tuple[str, int], dict[str, list[Job]]], fram
 
 def main(argv: Sequence[str] | None = None) -> None:
     arguments = _parse(argv)
-    store = Store(harness.output_folders(arguments)[0] / "atari.json")
+    store = episodes.open_store(harness.output_folders(arguments)[0] / "atari.json")
     cells = {
         (game, budget): {
             planner: [
@@ -100,8 +100,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         )
     print(table(store, cells, arguments.frames))
     print(
-        f"\nMeans with 95% intervals over seeds {arguments.seeds}, {arguments.frames:,} frames, "
-        f"from {store.path}. {'; '.join(store.hardware)}"
+        f"\nMeans with 95% intervals over seeds {arguments.seeds}, {arguments.frames:,} frames. "
+        + store.provenance(jobs)
     )
     episodes.refuse_faults(store, jobs)
 

@@ -15,13 +15,13 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import episodes, harness, sweep
+from benchmarks import comparison, episodes, harness, sweep
 from benchmarks.episodes import PLANNER_NAMES, SWARM, TASKS, task_terms
 from benchmarks.harness import Job, Store
 from fragile_plan.errors import import_extra
 
 CURVE_TASKS = [task for task, terms in TASKS.items() if terms.family == "classic"]
-CURVE_BUDGETS = [20, 80, 320, 1280]
+CURVE_BUDGETS = [80, 320, 1280]
 
 Cells = dict[tuple[str, int, str], list[Job]]
 """The episodes of each (task, budget, planner)."""
@@ -33,7 +33,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("--seeds", type=harness.parse_seeds, help="such as 0-9")
     parser.add_argument("--budgets", nargs="+", type=int, help="samples a step; several are drawn")
     parser.add_argument("--max-steps", type=int, help="steps of each episode")
-    parser.add_argument("--curves", action="store_true", help="classic control at four budgets")
+    parser.add_argument("--curves", action="store_true", help="classic control at three budgets")
     episodes.add_planner_arguments(parser, list(PLANNER_NAMES))
     defaults = parser.parse_args(argv)
     if defaults.quick:
@@ -57,7 +57,7 @@ def _tune_new_tasks(arguments: argparse.Namespace, sweeps: Store) -> None:
             for planner in arguments.planners
             if planner != SWARM and sweep.tuned_setting(sweeps, task, planner, budget) is None
         ]
-    harness.run_jobs(sweep.run_sweep, jobs, sweeps, processes=arguments.processes)
+    sweep.run_sweeps(jobs, sweeps, arguments.processes)
 
 
 def _cells(arguments: argparse.Namespace, sweeps: Store) -> Cells:
@@ -77,24 +77,17 @@ def _cells(arguments: argparse.Namespace, sweeps: Store) -> Cells:
 
 
 def table(store: Store, cells: Cells) -> str:
-    """Return mean scores with 95% intervals, and the swarm's lead over the best baseline."""
-    rows = []
-    for task, budget in dict.fromkeys(key[:2] for key in cells):
-        jobs = {planner: cells[task, budget, planner] for planner in PLANNER_NAMES}
-        texts = [episodes.score_cell(store, each) for each in jobs.values()]
-        rows.append([task, f"{budget:,}", len(jobs[SWARM]), *texts, _lead(store, jobs)])
-    header = ["Task", "Samples a step", "Seeds", *PLANNER_NAMES.values(), "FMC less the best"]
-    return harness.markdown_table(header, rows)
-
-
-def _lead(store: Store, jobs: dict[str, list[Job]]) -> str:
-    """Compare seed by seed, which takes the luck of the start out of the interval."""
-    scores = {planner: episodes.scores(store, each) for planner, each in jobs.items()}
-    whole = {planner: each for planner, each in scores.items() if len(each) == len(jobs[planner])}
-    ours = whole.pop(SWARM, None)
-    if ours is None or not whole:
-        return "-"
-    return harness.format_interval(np.subtract(ours, max(whole.values(), key=sum)).tolist())
+    """Return mean scores with 95% intervals, the swarm's lead, and the count of verdicts."""
+    by_row = {
+        (task, budget): {planner: cells[task, budget, planner] for planner in PLANNER_NAMES}
+        for task, budget, _ in cells
+    }
+    rows = [
+        [task, f"{budget:,}", len(cell[SWARM]), *comparison.columns(store, cell)]
+        for (task, budget), cell in by_row.items()
+    ]
+    text = harness.markdown_table(["Task", "Samples a step", "Seeds", *comparison.HEADER], rows)
+    return f"{text}\n\n{comparison.tally(store, by_row.values())}"
 
 
 def plot(store: Store, cells: Cells, path: Path) -> None:
@@ -130,7 +123,7 @@ def plot(store: Store, cells: Cells, path: Path) -> None:
 def main(argv: Sequence[str] | None = None) -> None:
     arguments = _parse(argv)
     results, images = harness.output_folders(arguments)
-    sweeps, store = sweep.open_sweeps(results), Store(results / "control.json")
+    sweeps, store = sweep.open_sweeps(results), episodes.open_store(results / "control.json")
     if not arguments.no_run:
         _tune_new_tasks(arguments, sweeps)
     cells = _cells(arguments, sweeps)
@@ -141,7 +134,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             episodes.run_episode, chosen, store, processes=arguments.processes, redo=arguments.redo
         )
     print(table(store, cells))
-    print(f"\nMeans with 95% intervals, from {store.path}. {'; '.join(store.hardware)}")
+    print(f"\nMeans with 95% intervals. {store.provenance(jobs)}")
     if len(arguments.budgets or []) > 1:
         plot(store, cells, images / "score_against_samples.png")
         print(f"Plot: {images / 'score_against_samples.png'}")

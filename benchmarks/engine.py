@@ -259,6 +259,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         harness.run_jobs(run_measure, jobs, store, redo=arguments.redo)
     for job in jobs:
         print(*(f"{name}={value}" for name, value in job.items()), "->", store.get(job))
+    print(f"\n{store.provenance(jobs)}")
 
 
 if __name__ == "__main__":

@@ -17,6 +17,8 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
+from benchmarks.provenance import PACKAGE, Sources, describe, is_stale, stamp
+
 RESULTS = Path(__file__).parent / "results"
 IMAGES = Path(__file__).parent.parent / "docs" / "images"
 _SECONDS_BETWEEN_SAVES = 2.0
@@ -30,14 +32,23 @@ def _compact(value: Any) -> str:
     return json.dumps(value, sort_keys=True, separators=(",", ":"))
 
 
-class Store:
-    """A JSON file of ``{"hardware": [...], "rows": [{"job": ..., "outcome": ...}]}``.
+def _label(job: Job) -> str:
+    return " ".join(job[key] for key in sorted(job) if isinstance(job[key], str)) or "rows"
 
-    The whole job is the key, so a changed setting is a new row and never a stale answer.
+
+class Store:
+    """A JSON file of ``{"hardware": [...], "rows": [{"job", "outcome", "commit", "code"}]}``.
+
+    The whole job is the key, so a changed setting is a new row. A row is stale once the code that
+    it depends on has changed: ``run_jobs`` then runs it again, and ``provenance`` names it.
+
+    Args:
+        path: The file.
+        sources: The code that rows depend on, or a function from a job to that.
     """
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, sources: Sources | Callable[[Job], Sources] = PACKAGE) -> None:
+        self.path, self._sources = path, sources
         self.hardware: list[str] = []
         self._rows: dict[str, dict[str, Any]] = {}
         self._unsaved: dict[str, dict[str, Any] | None] = {}
@@ -56,10 +67,25 @@ class Store:
         """Return every job that has run."""
         return [row["job"] for row in self._rows.values()]
 
+    def sources(self, job: Job) -> Sources:
+        """Return the code that a job's outcome depends on."""
+        return self._sources(job) if callable(self._sources) else self._sources
+
+    def is_current(self, job: Job) -> bool:
+        """Return whether a job has run, with the code as it is now."""
+        return not is_stale(self._rows.get(_compact(job), {}), self.sources(job))
+
+    def provenance(self, jobs: Iterable[Job]) -> str:
+        """Return the lines to print under a table: where its rows are from, and which are stale."""
+        rows = [self._rows[key] for key in dict.fromkeys(map(_compact, jobs)) if key in self._rows]
+        made = describe((_label(row["job"]), row, self.sources(row["job"])) for row in rows)
+        return f"Stored in {self.path}. {'; '.join(self.hardware)}\n{made}"
+
     def put(self, job: Job, outcome: Outcome) -> None:
         """Record an outcome. It reaches the disk at the next ``save``."""
         key = _compact(job)
-        self._rows[key] = self._unsaved[key] = {"job": job, "outcome": outcome}
+        row = {"job": job, "outcome": outcome} | stamp(self.sources(job))
+        self._rows[key] = self._unsaved[key] = row
 
     def drop(self, job: Job) -> None:
         """Forget a job's outcome."""
@@ -94,7 +120,7 @@ def run_jobs(
     processes: int = 1,
     redo: bool = False,
 ) -> None:
-    """Run the jobs that ``store`` lacks, in order, saving as they finish.
+    """Run the jobs that ``store`` lacks or has from other code, in order, saving as they finish.
 
     Args:
         work: A module-level function, so that other processes can import it.
@@ -107,7 +133,9 @@ def run_jobs(
         for job in jobs:
             store.drop(job)
         store.save()
-    missing = list({_compact(job): job for job in jobs if store.get(job) is None}.values())
+    missing = list({_compact(job): job for job in jobs if not store.is_current(job)}.values())
+    if n_stale := len(store.outcomes(missing)):
+        print(f"{n_stale} stored results are from other code, and run again.", file=sys.stderr)
     saved = time.monotonic()
     try:
         for count, (job, outcome) in enumerate(_finished(work, missing, processes), start=1):

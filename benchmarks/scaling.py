@@ -294,6 +294,7 @@ def main(argv: list[str] | None = None) -> None:
         chosen = [job for job in jobs if job["part"] in (arguments.parts or MEASURES)]
         run_jobs(lambda job: MEASURES[job["part"]](job), chosen, store, redo=arguments.redo)
     print(report(jobs, store))
+    print(f"\n{store.provenance(jobs)}")
 
 
 if __name__ == "__main__":

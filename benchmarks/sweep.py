@@ -10,22 +10,34 @@ first steps of one episode.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import gymnasium
 import numpy as np
 
 from benchmarks import harness
 from benchmarks.baselines import BASELINES
+from benchmarks.baselines.race import Setting, Trials, race
 from benchmarks.baselines.spaces import Space, far_sighted, search_space
-from benchmarks.episodes import PLANNER_NAMES, TASKS, make_job, play_baseline, task_terms
+from benchmarks.disturbances import DISTURBANCES, EXACT
+from benchmarks.episodes import (
+    OPTIMA,
+    PLANNER_NAMES,
+    TASKS,
+    make_job,
+    open_store,
+    play_baseline,
+    play_live,
+    task_terms,
+)
 from benchmarks.harness import Job, Outcome, Store
 
 FILE_NAME = "baseline_sweep.json"
 FIRST_SEED = 1000
-Setting = dict[str, Any]
-Trials = list[tuple[Setting, list[float]]]
+# Changes to the leader and heats of a race, without a disturbance and with one.
+_EXACT_RACE, _DISTURBED_RACE = (36, (2, 5, 10)), (6, (2, 5))
+_MOST_STARTS = 3
 
 
 @dataclass(frozen=True)
@@ -50,7 +62,6 @@ class Effort:
 
 
 EFFORTS = {
-    "classic": Effort(40, (1, 2, 4), 3, 10),
     "table": Effort(14, (15, 40), 2, 100),
     "costly": Effort(None, (1,), 1, 1, heat_steps=80),
     "quick": Effort(3, (1,), 2, 2, heat_steps=10),
@@ -82,8 +93,43 @@ def _settings(start: Setting, space: Space, count: int | None, trials: Trials) -
             yield setting
 
 
-def run_sweep(job: Job) -> Outcome:
+def run_sweep(sweeps: Store, job: Job) -> Outcome:
     """Tune one planner for one task. Return the winner, its scores, and every trial."""
+    return _race(sweeps, job) if "disturbance" in job else _small_sweep(job)
+
+
+def _race(sweeps: Store, job: Job) -> Outcome:
+    """Tune on classic control, starting from the winners of the most similar sweeps."""
+    task, planner, disturbance = job["task"], job["planner"], job["disturbance"]
+    with gymnasium.make(task) as env:
+        start, space = search_space(planner, "classic", env.action_space)
+    known = [start | each["best"] for each in sweeps.outcomes(_by_likeness(sweeps, job))]
+    starts = [each for index, each in enumerate(known) if each not in known[:index]][:_MOST_STARTS]
+    if disturbance == EXACT or not starts:
+        reach = "rollout" if planner == "uct" else "horizon"
+        starts += [start | {reach: n, "hold": hold} for n, hold in ((128, 10), (100, 4), (20, 2))]
+    else:  # Reacting sooner and spending evenly are the likely answers to a disturbance.
+        starts.append(starts[0] | {"hold": (starts[0]["hold"] + 1) // 2, "loan_rate": 0.05})
+
+    def score(setting: Setting, index: int) -> float:
+        terms = task, planner, job["budget"], job["max_steps"], FIRST_SEED + index, setting
+        if disturbance == EXACT:
+            return round(play_baseline(make_job(*terms)).reward, 2)
+        return round(play_live(make_job(*terms, disturbance))[0].score, 2)
+
+    n_changes, heats = _EXACT_RACE if disturbance == EXACT else _DISTURBED_RACE
+    winner, trials = race(
+        score, starts, space, job.get("changes", n_changes), heats, OPTIMA.get(task)
+    )
+    return {
+        "best": trials[winner][0],
+        "scores": trials[winner][1],
+        "names": list(space),
+        "heats": [[[setting[name] for name in space], scores] for setting, scores in trials],
+    }
+
+
+def _small_sweep(job: Job) -> Outcome:
     task, planner, terms = job["task"], job["planner"], task_terms(job["task"])
     effort = EFFORTS["quick" if job.get("quick") else terms.family]
     with gymnasium.make(task) as env:
@@ -103,8 +149,6 @@ def run_sweep(job: Job) -> Outcome:
             if rivals and np.mean(scores) < np.median(rivals):
                 break
         trials.append((setting, scores))
-        if sum(min(each) == job["max_steps"] for _, each in trials) == 2 * effort.n_finalists:
-            break  # A task of survival, such as CartPole, and these settings never fail.
 
     finalists = [
         (setting, [] if effort.heat_steps else list(scores))
@@ -128,22 +172,53 @@ def _ranked(trials: Trials) -> Trials:
     return sorted(trials, key=lambda trial: (-len(trial[1]), -np.mean(trial[1])))
 
 
-def sweep_job(task: str, planner: str, budget: int, max_steps: int, quick: bool = False) -> Job:
+def sweep_job(
+    task: str,
+    planner: str,
+    budget: int,
+    max_steps: int,
+    quick: bool = False,
+    disturbance: str = EXACT,
+) -> Job:
     """Return the description of one sweep."""
-    job = {"task": task, "planner": planner, "budget": budget, "max_steps": max_steps}
-    return job | ({"quick": True} if quick else {})
+    job: Job = {"task": task, "planner": planner, "budget": budget, "max_steps": max_steps}
+    if quick:
+        return job | {"quick": True}
+    return job | ({"disturbance": disturbance} if task_terms(task).family == "classic" else {})
 
 
 def open_sweeps(folder: Path) -> Store:
     """Return the sweeps stored in a folder of results."""
-    return Store(folder / FILE_NAME)
+    return open_store(folder / FILE_NAME)
 
 
-def tuned_setting(sweeps: Store, task: str, planner: str, budget: int) -> Setting | None:
-    """Return the winner of the sweep whose budget is nearest, if there has been any."""
-    jobs = [job for job in sweeps.jobs() if (job["task"], job["planner"]) == (task, planner)]
-    jobs.sort(key=lambda job: abs(np.log(job["budget"] / budget)))
+def _by_likeness(sweeps: Store, job: Job) -> list[Job]:
+    """Return the stored sweeps of the job's task and planner, the most similar first."""
+    wanted = job["disturbance"]
+
+    def unlikeness(other: Job) -> tuple[float, ...]:
+        theirs = other.get("disturbance", EXACT)
+        # Disturbances of a kind share their first letters. An exact sweep is the next best thing.
+        kin = theirs != wanted, theirs[:4] != wanted[:4], theirs != EXACT
+        distance = abs(np.log(other["budget"] / job["budget"]))
+        return distance, *kin, "disturbance" not in other, -other.get("changes", 0)
+
+    jobs = [each for each in sweeps.jobs() if all(each[k] == job[k] for k in ("task", "planner"))]
+    return sorted(jobs, key=unlikeness)
+
+
+def tuned_setting(
+    sweeps: Store, task: str, planner: str, budget: int, disturbance: str = EXACT
+) -> Setting | None:
+    """Return the winner of the most similar sweep, if there has been any."""
+    wanted = {"task": task, "planner": planner, "budget": budget, "disturbance": disturbance}
+    jobs = _by_likeness(sweeps, wanted)
     return sweeps.outcomes(jobs)[0]["best"] if jobs else None
+
+
+def run_sweeps(jobs: Sequence[Job], sweeps: Store, processes: int, redo: bool = False) -> None:
+    """Run the sweeps that are not stored yet."""
+    harness.run_jobs(partial(run_sweep, sweeps), jobs, sweeps, processes=processes, redo=redo)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -151,24 +226,29 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--tasks", nargs="+", default=list(TASKS), help="Gymnasium ids")
     parser.add_argument("--planners", nargs="+", choices=BASELINES, default=list(BASELINES))
     parser.add_argument("--budgets", nargs="+", type=int, help="samples a step")
+    parser.add_argument("--disturbances", nargs="+", choices=DISTURBANCES, default=[EXACT])
+    parser.add_argument("--changes", type=int, help="race this many changes to the stored winner")
     arguments = parser.parse_args(argv)
     if arguments.quick:
         jobs = [sweep_job("Pendulum-v1", name, 64, 20, quick=True) for name in arguments.planners]
     else:
         jobs = [
-            sweep_job(task, planner, budget, task_terms(task).max_steps)
+            sweep_job(task, planner, budget, task_terms(task).max_steps, False, disturbance)
+            | ({"changes": arguments.changes} if arguments.changes else {})
             for task in arguments.tasks
             for budget in arguments.budgets or [task_terms(task).budget]
+            for disturbance in arguments.disturbances
             for planner in arguments.planners
         ]
     store = open_sweeps(harness.output_folders(arguments)[0])
     if not arguments.no_run:
-        harness.run_jobs(run_sweep, jobs, store, processes=arguments.processes, redo=arguments.redo)
+        run_sweeps(jobs, store, arguments.processes, arguments.redo)
     rows = [
         [
             job["task"],
             PLANNER_NAMES[job["planner"]],
             job["budget"],
+            job.get("disturbance", EXACT),
             f"{FIRST_SEED}-{FIRST_SEED + len(outcome['scores']) - 1}",
             harness.format_interval(outcome["scores"]),
             ", ".join(f"{name}={value}" for name, value in outcome["best"].items()),
@@ -176,7 +256,12 @@ def main(argv: Sequence[str] | None = None) -> None:
         for job in jobs
         for outcome in store.outcomes([job])
     ]
-    print(harness.markdown_table(["Task", "Planner", "Budget", "Seeds", "Score", "Setting"], rows))
+    print(
+        harness.markdown_table(
+            ["Task", "Planner", "Budget", "Disturbance", "Seeds", "Score", "Setting"], rows
+        )
+    )
+    print(f"\n{store.provenance(jobs)}")
 
 
 if __name__ == "__main__":

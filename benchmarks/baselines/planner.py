@@ -15,9 +15,10 @@ from fragile_plan.states import StatesEnv
 LOAN = 30
 
 
-def sample_limit(samples_per_step: int, dts: Any) -> int:
-    """Return the most samples that any planner may spend on a plan with these ``dts``."""
-    return int(samples_per_step * (np.sum(dts) + LOAN * np.max(dts, initial=0)))
+def sample_limit(samples_per_step: int, dts: Any, loan: int | None = None) -> int:
+    """Return the most samples for a plan with these ``dts``, given a ``loan`` in steps' worth."""
+    loan = LOAN * np.max(dts, initial=0) if loan is None else loan
+    return int(samples_per_step * (np.sum(dts) + loan))
 
 
 @dataclass
@@ -42,6 +43,7 @@ class Planner(ABC):
         hold: Steps that each action is held for, in planning and in play.
         discount: Weight of a reward one step later.
         death_penalty: Taken from the return of a line that dies.
+        loan: Steps' worth of samples that may be spent ahead. By default, ``LOAN`` moves' worth.
         loan_rate: Share of the samples in hand, beyond its own, that a decision may spend.
     """
 
@@ -52,12 +54,14 @@ class Planner(ABC):
     hold: int = 1
     discount: float = 1.0
     death_penalty: float = 0.0
+    loan: int | None = None
     loan_rate: float = 0.05
 
     def __post_init__(self) -> None:
         self.rng = np.random.default_rng([self.seed, 1])  # Never the episode's own stream.
         self.n_samples = 0
         self.steps_left = self.max_steps
+        self.longest_move = 1
         self.space: Any = self.env.action_space
         self.discrete = isinstance(self.space, gymnasium.spaces.Discrete)
         bounded = isinstance(self.space, gymnasium.spaces.Box) and self.space.is_bounded()
@@ -71,25 +75,37 @@ class Planner(ABC):
     def decide(self, root: StatesEnv, allowance: int) -> Any:
         """Return the action to play from ``root``, adding at most ``allowance`` to n_samples."""
 
+    def choose(self, state: StatesEnv) -> tuple[Any, int]:
+        """Return the next action and its number of steps. Call ``count`` once it is played."""
+        # The episode may end one step into this move, so only that step is counted on.
+        in_hand = self._limit() + self.samples_per_step - self.n_samples
+        own = min(in_hand, self.samples_per_step * self.hold)
+        allowance = own + int(self.loan_rate * (in_hand - own))
+        action = self.decide(self.with_new_futures(state.copy()), allowance)
+        return action, min(self.hold, self.steps_left)
+
+    def count(self, dt: int) -> None:
+        """Note that ``dt`` steps were played."""
+        self.steps_left -= dt
+        self.longest_move = max(self.longest_move, dt)
+        if self.n_samples > self._limit():
+            raise RuntimeError(f"{type(self).__name__} overspent: {self.n_samples} samples.")
+
+    def _limit(self) -> int:
+        loan = LOAN * self.longest_move if self.loan is None else self.loan
+        return self.samples_per_step * (self.max_steps - self.steps_left + loan)
+
     def play(self, stop_after: int | None = None) -> Episode:
         """Play the episode, or only its first ``stop_after`` steps, within the budget."""
         episode = Episode()
         state = self.env.reset(1, seed=self.seed)
-        played, longest = 0, 1
-        while played < (stop_after or self.max_steps):
-            # The episode may end one step into this move, so only that step is counted on.
-            in_hand = self.samples_per_step * (played + 1 + LOAN * longest) - self.n_samples
-            own = min(in_hand, self.samples_per_step * self.hold)
-            allowance = own + int(self.loan_rate * (in_hand - own))
-            action = self.decide(self.with_new_futures(state.copy()), allowance)
-            state, dt = self.env.act(state, action, min(self.hold, self.steps_left))
-            played, longest = played + dt, max(longest, dt)
-            self.steps_left -= dt
+        while self.max_steps - self.steps_left < (stop_after or self.max_steps):
+            action, dt = self.choose(state)
+            state, dt = self.env.act(state, action, dt)
+            self.count(dt)
             episode.reward += float(state.rewards[0])
             episode.actions.append(action)
             episode.dts.append(dt)
-            if self.n_samples > self.samples_per_step * (played + LOAN * longest):
-                raise RuntimeError(f"{type(self).__name__} overspent: {self.n_samples} samples.")
             if state.oobs[0] or state.terminals[0]:
                 break
         episode.n_samples = self.n_samples

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 
 from benchmarks.baselines.planner import Planner
-from fragile_plan.states import StatesEnv, StatesModel
+from fragile_plan.states import StatesEnv
 
 
 @cache
@@ -35,16 +35,19 @@ class SequencePlanner(Planner):
         horizon: Steps to look ahead.
         iterations: Batches into which a decision's own samples are split.
         futures: Under chance, the random futures over which each sequence's return is averaged.
+        ordered: Whether a discrete action is instead one number, rounded, as suits a force.
     """
 
     horizon: int = 32
     iterations: int = 1
     futures: int = 1
+    ordered: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.n_moves = max(1, round(self.horizon / self.hold))
-        self.n_axes = int(self.space.n if self.discrete else np.prod(self.space.shape))
+        one_for_each = self.discrete and not self.ordered
+        self.n_axes = int(self.space.n if one_for_each else np.prod(self.space.shape))
         self.plan = np.zeros((self.n_moves, self.n_axes))
 
     def batch_sizes(self, allowance: int, smallest: int = 2) -> list[int]:
@@ -59,31 +62,27 @@ class SequencePlanner(Planner):
 
     def to_actions(self, units: np.ndarray) -> np.ndarray:
         """Map (..., n_axes) numbers to the environment's actions."""
-        return units.argmax(axis=-1) + self.space.start if self.discrete else self.to_box(units)
+        if not self.discrete:
+            return self.to_box(units)
+        if not self.ordered:
+            return units.argmax(axis=-1) + self.space.start
+        share = (units[..., 0] + 1) / 2
+        return np.clip(share * self.space.n, 0, self.space.n - 1).astype(int) + self.space.start
 
     def returns(self, root: StatesEnv, sequences: np.ndarray) -> np.ndarray:
         """Simulate (n, n_moves, n_axes) sequences and return their returns, (n,).
 
         A line that ends keeps what it has earned, and costs no more samples.
         """
-        sequences = np.repeat(sequences, self._n_futures(), axis=0)
-        n = len(sequences)
-        walkers = root.take(np.zeros(n, dtype=np.intp))
+        starts = np.arange(0, self.steps_left, self.hold)[: self.n_moves]
+        actions = self.to_actions(sequences[:, : len(starts)]).repeat(self._n_futures(), axis=0)
+        walkers = root.take(np.zeros(len(actions), dtype=np.intp))
         if self.env.uses_chance:
             walkers = self.with_new_futures(walkers)
-        actions = np.ascontiguousarray(self.to_actions(sequences).swapaxes(0, 1))
-        moves = StatesModel(n, actions=actions[0].copy())
-        going, totals = np.ones(n, dtype=bool), np.zeros(n)
-        for batch, start in zip(actions, range(0, self.steps_left, self.hold), strict=False):
-            moves.actions[:] = batch
-            dts = going * min(self.hold, self.steps_left - start)
-            self.env.advance(moves, walkers, dts)
-            self.n_samples += int(dts.sum())
-            totals += self.discount**start * walkers.rewards * going
-            going &= ~(walkers.oobs | walkers.terminals)
-            if not going.any():
-                break
-        totals -= self.death_penalty * walkers.oobs
+        dts = np.minimum(self.hold, self.steps_left - starts)[None].repeat(walkers.n, axis=0)
+        rewards = self.env.advance_segment(walkers, actions, dts)
+        self.n_samples += int(dts.sum())
+        totals = (rewards * self.discount**starts).sum(axis=1) - self.death_penalty * walkers.oobs
         return totals.reshape(-1, self._n_futures()).mean(axis=1)
 
     def _n_futures(self) -> int:

@@ -32,7 +32,7 @@ class RandomShooting(SequencePlanner):
             returns = self.returns(root, sequences)
             if self.discrete and self.env.uses_chance:
                 # The best sequence is only the luckiest, so judge first actions by their means.
-                first = sequences[:, 0].argmax(axis=-1)
+                first = self.to_actions(sequences[:, 0]) - self.space.start
                 returns = np.bincount(first, returns)[first] / np.bincount(first)[first]
             self.plan = sequences[returns.argmax() if np.ptp(returns) else -1]  # On a tie, wander.
         action = self.to_actions(self.plan[0])

@@ -10,8 +10,17 @@ from benchmarks.baselines import uct_compiled
 from benchmarks.baselines import uct_tree as tree
 from benchmarks.baselines.planner import LOAN, Planner
 from benchmarks.baselines.tabular import TableEnv
+from fragile_plan.envs.adapters import dynamics
 from fragile_plan.envs.compiled import CompiledEnvironment
 from fragile_plan.states import StatesEnv, StatesModel
+
+COMPILED_STEPS = {
+    "Pendulum-v1": dynamics.pendulum,
+    "MountainCar-v0": dynamics.mountain_car,
+    "Acrobot-v1": dynamics.acrobot,
+    "MountainCarContinuous-v0": dynamics.continuous_mountain_car,
+    "CartPole-v1": dynamics.cartpole,
+}
 
 
 @dataclass(kw_only=True)
@@ -20,7 +29,8 @@ class UCT(Planner):
 
     Rollouts stay in the tree, so a good line is never lost. Without chance, nodes hold their
     states and no move is simulated twice. With chance, every simulation starts at the root with
-    a new random future, and an action's outcomes are told apart by observation.
+    a new random future, and an action's outcomes are told apart by observation. When
+    reality departs from a deterministic simulator, a new tree starts with the old one's best line.
 
     Attributes:
         rollout: New steps in each simulation.
@@ -50,7 +60,8 @@ class UCT(Planner):
         self.n_choices = int(self.space.n if self.discrete else self.levels**self.n_axes)
         self.choices = [self._choice(index) for index in range(self.n_choices)]
         # A sample adds at most one node and one edge. Untouched pages take no memory.
-        capacity = (self.samples_per_step + 1) * (self.max_steps + 1 + LOAN * self.hold)
+        loan = LOAN * self.hold if self.loan is None else self.loan
+        capacity = (self.samples_per_step + 1) * (self.max_steps + 1 + loan)
         self.nodes, self.edges = np.zeros(capacity, tree.NODE), np.zeros(capacity, tree.EDGE)
         self.actions = np.zeros((capacity, 1 if self.n_choices else self.n_axes))
         self.rules = np.zeros(1, tree.RULES)
@@ -73,7 +84,8 @@ class UCT(Planner):
             self.n_samples += uct_compiled.search(*arguments, *fast)
         else:
             self.n_samples += tree.search(*arguments, UCT._simulate, self)
-        self.played_edge = tree.best_edge(self.nodes, self.edges, self.rules, self.root)
+        best = tree.best_edge(self.nodes, self.edges, self.rules, self.root)
+        self.played_edge = best or int(self.rules["guide"][0])  # With no samples, keep to the line.
         return self._action(self.played_edge)
 
     def _compiled_simulator(self, root: StatesEnv) -> tuple[Any, Any] | None:
@@ -82,7 +94,7 @@ class UCT(Planner):
         if isinstance(env, TableEnv) and self.hold == 1:
             cursor = np.array([self.root, root.states[0, 0], 0, self.rng.integers(2**62)])
             return uct_compiled.simulate_table, (env.table, self.edges, self.actions, cursor)
-        if not isinstance(env, CompiledEnvironment) or self.chance:
+        if not isinstance(env, CompiledEnvironment) or env.name not in COMPILED_STEPS:
             return None
         if not len(self.states):
             self.states = np.zeros((len(self.nodes), root.states.shape[1]))
@@ -91,10 +103,8 @@ class UCT(Planner):
         choices = np.array(self.choices, float).reshape(-1, move.size)
         low, high = (0, 0) if self.discrete else (self.space.low, self.space.high)
         box = np.array([(high + low) / 2, (high - low) / 2], float).reshape(2, -1)
-        walker = tuple(self.walker[name] for name in ("observs", "rewards", "oobs", "terminals"))
-        arrays = (self.nodes, self.edges, self.actions, self.rules, self.states, walker, move)
-        simulator = (*arrays, self.dts, env._step_limit, choices, box)
-        return uct_compiled.simulate_with(env._kernel.for_size(1)), simulator
+        arrays = (self.nodes, self.edges, self.actions, self.rules, self.states, move)
+        return uct_compiled.simulate_with(COMPILED_STEPS[env.name]), (*arrays, choices, box)
 
     def _move_root(self, root: StatesEnv) -> None:
         """Keep the subtree of what really happened, if the search had seen it."""
@@ -103,6 +113,10 @@ class UCT(Planner):
         if self.played_edge and self.chance == self.env.uses_chance:
             outcome = self._outcome(root)
             self.root = tree.find_child(self.nodes, self.edges, self.played_edge, outcome)
+        self.rules["guide"] = 0
+        if self.root and self._has_departed(root):
+            self.rules["guide"] = tree.best_edge(self.nodes, self.edges, self.rules, self.root)
+            self.root = 0
         if not self.root or self.nodes[self.root]["ended"] or self.node_steps[self.root] != step:
             self.root = tree.add_node(self.nodes, self.rules, step)
         self.chance = self.rules["chance"] = self.env.uses_chance
@@ -110,6 +124,16 @@ class UCT(Planner):
         self.saved = {node: fields for node, fields in self.saved.items() if node > self.root}
         self.root_state, self.walker, self.walker_node = root, root.copy(), self.root
         self._save(self.root)
+
+    def _has_departed(self, root: StatesEnv) -> bool:
+        """Return whether a state of numbers differs from the one that its node holds."""
+        if self.chance or root.states.dtype.kind != "f":
+            return False
+        if len(self.states):
+            return not np.array_equal(self.states[self.root], root.states[0])
+        return not np.array_equal(
+            dict(self.saved.get(self.root, ())).get("states", ()), root.states
+        )
 
     def _simulate(self, edge: int) -> tuple[int, float, int, int]:
         """Play one edge on the environment, as ``uct_tree.search`` asks."""

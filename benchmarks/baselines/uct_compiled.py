@@ -15,7 +15,7 @@ from fragile_plan.kernels.jit import kernel
 from fragile_plan.kernels.random import subkey
 
 # Numba cannot cache a function that takes a function.
-search = numba.njit(tree.search)
+search = numba.njit(tree.search, _nrt=False)
 
 
 @kernel
@@ -31,25 +31,27 @@ def simulate_table(simulator: Any, edge: int) -> tuple[int, float, int, int]:
 
 
 @cache
-def simulate_with(advance: Any) -> Any:
-    """Return a function that plays one edge with a ``CompiledEnvironment``'s own kernel."""
+def simulate_with(step: Any) -> Any:
+    """Return a function that plays one edge with the ``step`` of a ``CompiledEnvironment``."""
+    step = numba.njit(step, error_model="numpy", _nrt=False)
 
-    @numba.njit
+    @numba.njit(_nrt=False)
     def simulate(simulator: Any, edge: int) -> tuple[int, float, int, int]:
-        nodes, edges, actions, rules, states, walker, move, dts, limit, choices, box = simulator
-        observs, rewards, oobs, terminals = walker
+        nodes, edges, actions, rules, states, move, choices, box = simulator
         rule, node = rules[0], edges[edge].node
         for axis in range(move.size):
             if rule.n_choices:
                 move.flat[axis] = choices[int(actions[edge, 0]), axis]
             else:
                 move.flat[axis] = box[0, axis] + box[1, axis] * actions[edge, axis]
-        state = states[rule.n_nodes + 1 : rule.n_nodes + 2]  # The node about to be added.
-        for column in range(states.shape[1]):
-            state[0, column] = states[node, column]
-        dts[0] = min(rule.hold, rule.max_steps - nodes[node].step)
-        if advance(state, observs, rewards, oobs, terminals, move, dts, limit):
-            raise RuntimeError("The simulator refused an action, or gave no finite reward.")
-        return 0, rewards[0], dts[0], tree.DEAD if oobs[0] else int(terminals[0])
+        state = states[rule.n_nodes + 1]  # The node about to be added.
+        for column in range(len(state)):
+            state[column] = states[node, column]
+        total, taken, dead, done = 0.0, 0, False, False
+        while taken < min(rule.hold, rule.max_steps - nodes[node].step) and not (dead or done):
+            reward, dead, done = step(state[:-1], move[0])
+            total, taken = total + reward, taken + 1
+        state[-1] += taken  # A row of states ends with the steps played.
+        return 0, total, taken, tree.DEAD if dead else int(done)
 
     return simulate

@@ -23,14 +23,17 @@ def _record(integers: str, floats: str) -> np.dtype:
 NODE = _record("edge sibling first outcome step visits ended closed", "reward value low high")
 # `total` sums the sampled returns. `value` assumes the best known play afterwards.
 EDGE = _record("node sibling first visits closed", "total value")
+# `guide` is the edge of an outdated tree whose action the next new edge repeats.
 RULES = _record(
-    "n_nodes n_edges key n_choices chance hold rollout max_steps",
+    "n_nodes n_edges guide key n_choices chance hold rollout max_steps",
     "discount death_penalty exploration greed widening persistence sigma",
 )
 GOING, FINISHED, DEAD = 0, 1, 2
+# Counting references to the arrays would take longer than the search, which allocates nothing.
+lean_kernel = kernel(_nrt=False)
 
 
-@kernel
+@lean_kernel
 def add_node(nodes: np.ndarray, rules: np.ndarray, step: int) -> int:
     """Return a new node, ``step`` steps into the episode."""
     rules[0].n_nodes += 1
@@ -39,14 +42,14 @@ def add_node(nodes: np.ndarray, rules: np.ndarray, step: int) -> int:
     return rules[0].n_nodes
 
 
-@kernel
+@lean_kernel
 def _is_tried(edges: np.ndarray, actions: np.ndarray, edge: int, choice: float) -> bool:
     while edge and actions[edge, 0] != choice:
         edge = edges[edge].sibling
     return edge != 0
 
 
-@kernel
+@lean_kernel
 def _add_edge(
     nodes: np.ndarray, edges: np.ndarray, actions: np.ndarray, rules: np.ndarray, index: int
 ) -> int:
@@ -54,7 +57,11 @@ def _add_edge(
     rule, node = rules[0], nodes[index]
     rule.n_edges += 1
     new, key = rule.n_edges, subkey(rule.key, rule.n_edges)
-    if rule.n_choices:
+    if rule.guide:
+        for axis in range(actions.shape[1]):
+            actions[new, axis] = actions[rule.guide, axis]
+        rule.guide = best_edge(nodes, edges, rules, edges[rule.guide].first)
+    elif rule.n_choices:
         repeat = node.edge != 0 and uniform(key, 0) < rule.persistence
         choice, draw = actions[node.edge, 0] if repeat else below(key, 1, rule.n_choices), 1
         while _is_tried(edges, actions, node.first, choice):
@@ -70,12 +77,12 @@ def _add_edge(
     return new
 
 
-@kernel
+@lean_kernel
 def _worth(edge: Any, greed: float) -> float:
     return greed * edge.value + (1 - greed) * edge.total / edge.visits
 
 
-@kernel
+@lean_kernel
 def select(
     nodes: np.ndarray, edges: np.ndarray, actions: np.ndarray, rules: np.ndarray, index: int
 ) -> int:
@@ -102,7 +109,7 @@ def select(
         index = edges[best].first
 
 
-@kernel
+@lean_kernel
 def find_child(nodes: np.ndarray, edges: np.ndarray, edge: int, outcome: int) -> int:
     """Return the node that an edge led to with this outcome, or 0."""
     child = edges[edge].first
@@ -111,7 +118,7 @@ def find_child(nodes: np.ndarray, edges: np.ndarray, edge: int, outcome: int) ->
     return child
 
 
-@kernel
+@lean_kernel
 def arrive(
     nodes: np.ndarray,
     edges: np.ndarray,
@@ -136,7 +143,7 @@ def arrive(
     return child, is_new, node.ended != GOING
 
 
-@kernel
+@lean_kernel
 def _leaf_value(nodes: np.ndarray, edges: np.ndarray, rule: Any, leaf: Any) -> float:
     """Assume that the last half rollout's reward per step goes on to the episode's end.
 
@@ -154,7 +161,7 @@ def _leaf_value(nodes: np.ndarray, edges: np.ndarray, rule: Any, leaf: Any) -> f
     return weight * earned / (leaf.step - node.step)
 
 
-@kernel
+@lean_kernel
 def _discounted(rule: Any, parent: Any, child: Any, later: float) -> float:
     """Return the value of a move, with its reward spread evenly over its steps."""
     n_steps = child.step - parent.step
@@ -163,7 +170,7 @@ def _discounted(rule: Any, parent: Any, child: Any, later: float) -> float:
     return share * child.reward + decay * later
 
 
-@kernel
+@lean_kernel
 def back_up(nodes: np.ndarray, edges: np.ndarray, rules: np.ndarray, root: int, index: int) -> None:
     """Update the sampled means and the Bellman values from a leaf up to the root."""
     rule, node = rules[0], nodes[index]
@@ -192,7 +199,7 @@ def back_up(nodes: np.ndarray, edges: np.ndarray, rules: np.ndarray, root: int, 
         index, node = edge.node, parent
 
 
-@kernel
+@lean_kernel
 def best_edge(nodes: np.ndarray, edges: np.ndarray, rules: np.ndarray, root: int) -> int:
     """Return the edge to play, or 0: the best line's, or under chance the most visited."""
     best, best_score, edge = 0, (-np.inf, -np.inf), nodes[root].first
@@ -219,15 +226,17 @@ def search(
 
     ``simulate(simulator, edge)`` plays an edge and returns (outcome, reward, n_steps, ended).
     """
-    hold, rollout = int(rules[0]["hold"]), int(rules[0]["rollout"])
+    rule = rules[0]
+    hold, rollout = int(rule["hold"]), int(rule["rollout"])
     spent = 0
     while spent + max(hold, rollout) <= allowance and not nodes[root]["closed"]:
         node, new_steps, ends = root, 0, False
-        while not ends and new_steps < rollout and spent + hold <= allowance:
+        while not ends and (new_steps < rollout or rule["guide"]) and spent + hold <= allowance:
             edge = select(nodes, edges, actions, rules, node)
             outcome, reward, n_steps, ended = simulate(simulator, edge)
             node, is_new, ends = arrive(nodes, edges, rules, edge, outcome, reward, n_steps, ended)
             spent += n_steps
             new_steps += n_steps * is_new
+        rule["guide"] = 0
         back_up(nodes, edges, rules, root, node)
     return spent

@@ -136,6 +136,7 @@ def main(argv: list[str] | None = None) -> None:
         done = [(j, outcome) for j in jobs if j["part"] == part and (outcome := store.get(j))]
         if done:
             print(f"\n## {part}\n\n{PARTS[part][1](done)}")
+    print(f"\n{store.provenance(jobs)}")
 
 
 if __name__ == "__main__":

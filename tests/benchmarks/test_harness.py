@@ -2,7 +2,7 @@ import argparse
 
 import pytest
 
-from benchmarks import harness
+from benchmarks import harness, provenance
 from benchmarks.harness import Store, run_jobs
 
 
@@ -42,3 +42,34 @@ def test_seeds_and_options_are_read():
     assert harness.parse_option("preset=classic") == ("preset", "classic")
     with pytest.raises(argparse.ArgumentTypeError, match="such as 0-9"):
         harness.parse_seeds("5-2")
+
+
+def test_the_digest_follows_code_and_not_prose_imports_or_file_names(tmp_path):
+    def digest(name, text):
+        for file in tmp_path.glob("*.py"):
+            file.unlink()
+        (tmp_path / name).write_text(text)
+        return provenance.code_digest((".",), tmp_path)
+
+    plain = digest("a.py", "def f():\n    return 1\n")
+    assert (
+        digest("b.py", 'import os\n\ndef f():\n    """Why."""\n    # So.\n    return 1\n') == plain
+    )
+    assert digest("a.py", "def f():\n    return 2\n") != plain
+    assert provenance.code_digest((".", "!a.py"), tmp_path) != provenance.code_digest(
+        (".",), tmp_path
+    )
+    with pytest.raises(FileNotFoundError, match="gone"):
+        provenance.code_digest(("gone",), tmp_path)
+
+
+def test_a_row_from_other_code_is_named_and_runs_again(tmp_path):
+    path, jobs = tmp_path / "results.json", [{"task": "kept"}, {"task": "changed"}]
+    run_jobs(lambda job: {"y": 1}, jobs, Store(path, ("benchmarks/harness.py",)))
+    files = {"kept": "benchmarks/harness.py", "changed": "benchmarks/sweep.py"}
+    store = Store(path, lambda job: (files[job["task"]],))
+    assert "1 of 2 results are from the present code" in store.provenance(jobs)
+    assert f"OTHER CODE, made at {provenance.commit()}: changed (1)." in store.provenance(jobs)
+    run_jobs(lambda job: {"y": 2}, jobs, store)
+    assert store.outcomes(jobs) == [{"y": 1}, {"y": 2}]
+    assert "OTHER" not in store.provenance(jobs)
