@@ -2,10 +2,10 @@
 
     python -m benchmarks.sweep --tasks Pendulum-v1 --planners mppi uct
 
-A sweep tries a fixed start and random settings, then changes to the best so far. A setting
-is dropped once it trails the median, and the leaders meet on more seeds. `benchmarks.control`
-uses the winners. MuJoCo and unlisted tasks get a far smaller sweep: one change at a time, on the
-first steps of one episode.
+On classic control a sweep is a race over wide grids (see `benchmarks.baselines.race`), for one
+budget and one disturbance. It starts from the winners of the most similar sweeps. FrozenLake gets
+random settings, then changes to the best. MuJoCo and unlisted tasks get a far smaller sweep: one
+change at a time, on the first steps of one episode.
 """
 
 from collections.abc import Iterator, Sequence
@@ -19,7 +19,7 @@ import numpy as np
 from benchmarks import harness
 from benchmarks.baselines import BASELINES
 from benchmarks.baselines.race import Setting, Trials, race
-from benchmarks.baselines.spaces import Space, far_sighted, search_space
+from benchmarks.baselines.spaces import Space, far_sighted, open_edges, search_space
 from benchmarks.disturbances import DISTURBANCES, EXACT
 from benchmarks.episodes import (
     OPTIMA,
@@ -124,6 +124,7 @@ def _race(sweeps: Store, job: Job) -> Outcome:
     return {
         "best": trials[winner][0],
         "scores": trials[winner][1],
+        "open_edges": open_edges(trials[winner][0], space),
         "names": list(space),
         "heats": [[[setting[name] for name in space], scores] for setting, scores in trials],
     }
@@ -252,15 +253,13 @@ def main(argv: Sequence[str] | None = None) -> None:
             f"{FIRST_SEED}-{FIRST_SEED + len(outcome['scores']) - 1}",
             harness.format_interval(outcome["scores"]),
             ", ".join(f"{name}={value}" for name, value in outcome["best"].items()),
+            ", ".join(outcome.get("open_edges", ["not checked"])),
         ]
         for job in jobs
         for outcome in store.outcomes([job])
     ]
-    print(
-        harness.markdown_table(
-            ["Task", "Planner", "Budget", "Disturbance", "Seeds", "Score", "Setting"], rows
-        )
-    )
+    header = ["Task", "Planner", "Budget", "Disturbance", "Seeds", "Score", "Setting"]
+    print(harness.markdown_table([*header, "At an edge of the grid"], rows))
     print(f"\n{store.provenance(jobs)}")
 
 

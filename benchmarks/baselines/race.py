@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.baselines.spaces import Space
+from benchmarks.baselines.spaces import Space, open_edges
 
 Setting = dict[str, Any]
 Trials = list[tuple[Setting, list[float]]]
@@ -62,8 +62,9 @@ def race(
             scores += [score(setting, index) for index in range(len(scores), n_seeds)]
             if sum(scores) < sum(trials[leader][1][:n_seeds]):
                 break
-        else:  # A tie changes the leader too, so that the race can cross a plateau.
-            leader = len(trials) - 1
+        else:  # A tie changes the leader too, to cross a plateau, but not to drift to an edge.
+            if sum(scores) > sum(trials[leader][1]) or not open_edges(setting, space):
+                leader = len(trials) - 1
         if np.mean(trials[leader][1]) == optimum:
             break
     return leader, trials

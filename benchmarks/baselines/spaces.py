@@ -72,6 +72,13 @@ _WIDE_OWN: dict[str, Space] = {
         "persistence": [0.5, 0.0, 0.25, 0.7, 0.8, 0.9, 0.97],
     },
 }
+# Values that an option cannot go beyond. No episode of classic control is longer than 999 steps.
+_LIMITS: Space = {
+    **{name: [0, 1] for name in ("loan_rate", "greed", "keep_best", "ordered")},
+    **{name: [1] for name in ("hold", "discount", "iterations")},
+    **{name: [999] for name in ("horizon", "rollout")},
+    **{n: [0] for n in ("control_cost", "elite_share", "exploration", "persistence", "levels")},
+}
 # Steps' worth of samples that a baseline may spend ahead on classic control. It is what the swarm
 # borrows at 1,280 samples: 30 moves, of one step if discrete and of up to two if not. A loan of 30
 # of their own moves would let baselines triple their budget by holding actions for longer.
@@ -112,6 +119,16 @@ def search_space(
     """Return the setting to start from, and the values to try for each option."""
     space = _space(planner, family, actions)
     return {name: values[0] for name, values in space.items()}, space
+
+
+def open_edges(setting: dict[str, Any], space: Space) -> list[str]:
+    """Return the options whose value is at an end of its grid, where the grid could go further."""
+    return [
+        name
+        for name, values in space.items()
+        if len(values) > 1
+        and setting[name] in {min(values), max(values)} - set(_LIMITS.get(name, ()))
+    ]
 
 
 def far_sighted(setting: dict[str, Any]) -> dict[str, Any]:

@@ -1,9 +1,11 @@
+import gymnasium
 import numpy as np
 import pytest
 
 from benchmarks import comparison, disturbed, episodes
 from benchmarks.baselines import UCT
 from benchmarks.baselines.race import race
+from benchmarks.baselines.spaces import open_edges, search_space
 from benchmarks.disturbances import DISTURBANCES, SYSTEMS, Disturbance, play_disturbed
 from benchmarks.harness import Store
 
@@ -70,7 +72,8 @@ def test_uct_plays_its_best_line_again_from_where_reality_went():
     planner.played_edge = planner.nodes[old_root]["edge"]
     state.states[0, 0] += 1e-6
     assert planner.decide(state, planner.rollout) == planned
-    assert planner.root > old_root and planner.nodes[planner.root]["visits"] == 1
+    assert planner.root > old_root
+    assert planner.nodes[planner.root]["visits"] == 1
 
 
 def test_a_race_climbs_to_the_best_setting_and_drops_the_rest_early():
@@ -80,6 +83,12 @@ def test_a_race_climbs_to_the_best_setting_and_drops_the_rest_early():
     winner, trials = race(score, [{"x": 0}], {"x": list(range(10))}, 40, (2, 5))
     assert trials[winner] == ({"x": 7}, [0, 1, 2, 3, 4])
     assert all(len(scores) == 2 for _, scores in trials[winner + 1 :])
+
+
+def test_only_an_edge_that_the_grid_could_pass_is_reported():
+    start, space = search_space("mppi", "classic", gymnasium.spaces.Discrete(2))
+    assert open_edges(start | {"hold": 1, "discount": 1.0, "horizon": 999}, space) == []
+    assert open_edges(start | {"hold": 48, "sigma": 0.03}, space) == ["hold", "sigma"]
 
 
 @pytest.mark.parametrize(
