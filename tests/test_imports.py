@@ -91,7 +91,7 @@ def test_no_module_imports_from_a_later_layer(graph):
     assert not [(a, b) for a, targets in graph.items() for b in targets if layer(b) > layer(a)]
 
 
-@pytest.mark.parametrize("folder", [PACKAGE, PACKAGE / "learning"][:1], ids=lambda path: path.name)
+@pytest.mark.parametrize("folder", [PACKAGE, PACKAGE / "learning"], ids=lambda path: path.name)
 def test_few_modules_lie_flat(folder):
     assert len(list(folder.glob("*.py"))) <= 14
 

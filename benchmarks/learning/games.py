@@ -10,9 +10,9 @@ from gymnasium import spaces
 
 from benchmarks.learning.race import train_for
 from fragile_plan.learning import ConnectFour, ExpertIteration, Game, TicTacToe, Versus
+from fragile_plan.learning.actors.search import GuidedSearch
 from fragile_plan.learning.arrays import draw, normalized
 from fragile_plan.learning.guidance import Guide
-from fragile_plan.learning.planner import Planner
 from fragile_plan.learning.policies import Categorical
 
 Player = Callable[[np.ndarray], Any]
@@ -66,11 +66,11 @@ def unguided(agent: ExpertIteration, replies: str, epochs: int, rng: np.random.G
 
     versus = Versus(game, reply, takes_wins=replies == "winning")
     guide = Guide(lambda _, legal: (normalized(legal), np.zeros(len(legal))), form)
-    planner = Planner(versus, guide, settings, 1)
+    search = GuidedSearch(versus, guide, settings, 1)
 
     def move(states: np.ndarray) -> np.ndarray:
         roots = versus.walkers_at(states)
-        moves = form.play(planner.plan(roots, guide(roots)[0], rng).target, 0, rng)
+        moves = form.play(search.plan(roots, guide(roots)[0], rng).target, 0, rng)
         wins = game.winning_moves(states)
         return np.where(wins >= 0, wins, moves)
 

@@ -12,7 +12,7 @@ from fragile_plan.cli import common
 from fragile_plan.envs.make import make_env
 from fragile_plan.errors import InvalidValueError
 from fragile_plan.kernels.random import make_key
-from fragile_plan.learning.arenas import as_game
+from fragile_plan.learning.actors.problem import as_game
 from fragile_plan.learning.curricula.factory import STRATEGIES, curriculum_recipe
 from fragile_plan.learning.settings import TrainingOptions
 

@@ -6,6 +6,7 @@ Only ``PolicyValueNetwork``, ``Learner`` and ``ExpertIteration`` need PyTorch.
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from fragile_plan.learning.actors.on_ray import remote_storage
 from fragile_plan.learning.curricula.base import (
     Curriculum,
     SequentialCurriculum,
@@ -24,8 +25,6 @@ from fragile_plan.learning.games.boards import ConnectFour, TicTacToe
 from fragile_plan.learning.games.matrix import MatrixGame
 from fragile_plan.learning.games.versus import Versus
 from fragile_plan.learning.league import Field, League, Splitter, Stable
-from fragile_plan.learning.noise import NoiseScales, noise_scale, noise_scale_components
-from fragile_plan.learning.ray_actors import remote_storage
 from fragile_plan.learning.replay.from_tree import fill_from_tree
 from fragile_plan.learning.replay.memory import ReplayMemory
 from fragile_plan.learning.replay.prioritized import PrioritizedReplayMemory
@@ -33,18 +32,20 @@ from fragile_plan.learning.replay.records import DecisionRecord, Experience
 from fragile_plan.learning.returns import reward_to_go
 from fragile_plan.learning.stats.actor import chunk_stats
 from fragile_plan.learning.stats.learner import rel_entropy
+from fragile_plan.learning.stats.noise import noise_scale, noise_scale_components
 from fragile_plan.learning.stats.sinks import JsonLinesSink, TensorBoardSink
 from fragile_plan.learning.stats.stats import Stats
 from fragile_plan.learning.storage import CentralActorStorage
+from fragile_plan.learning.training.noise import NoiseScales
 
 if TYPE_CHECKING:
     from fragile_plan.learning.expert_iteration import ExpertIteration
-    from fragile_plan.learning.learner import Learner
     from fragile_plan.learning.network import PolicyValueNetwork
+    from fragile_plan.learning.training.learner import Learner
 
 _NEED_TORCH = {
     "ExpertIteration": "expert_iteration",
-    "Learner": "learner",
+    "Learner": "training.learner",
     "PolicyValueNetwork": "network",
 }
 

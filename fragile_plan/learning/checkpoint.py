@@ -11,7 +11,7 @@ from fragile_plan.files.container import (
     read_container,
     write_container,
 )
-from fragile_plan.learning.arenas import from_source
+from fragile_plan.learning.actors.problem import from_source
 from fragile_plan.learning.curricula.factory import make_curriculum
 
 KIND = "training checkpoint"

@@ -21,23 +21,23 @@ from fragile_plan.errors import FileFormatError, InvalidValueError
 from fragile_plan.files.container import PathLike
 from fragile_plan.kernels.random import make_key
 from fragile_plan.learning import checkpoint
-from fragile_plan.learning.arenas import Arena
-from fragile_plan.learning.averaging import RunningAverage
-from fragile_plan.learning.crew import Crew
+from fragile_plan.learning.actors.game_actor import GameActor
+from fragile_plan.learning.actors.group import ActorGroup
+from fragile_plan.learning.actors.problem import Problem
 from fragile_plan.learning.curricula.base import Curriculum
 from fragile_plan.learning.curricula.factory import choose_curriculum, curriculum_recipe
 from fragile_plan.learning.curricula.observer import CurriculumObserver
 from fragile_plan.learning.frozen import frozen_params
-from fragile_plan.learning.games.actor import GameActor
 from fragile_plan.learning.guidance import Guide, NetworkCritic, NetworkModel
-from fragile_plan.learning.learner import choose_device
-from fragile_plan.learning.network import choose_network, freezer
+from fragile_plan.learning.network import PolicyValueNetwork, check_network, freezer
 from fragile_plan.learning.progress import Progress, Stops
 from fragile_plan.learning.settings import TrainingOptions
 from fragile_plan.learning.stateful import Commit, Stateful, assign
 from fragile_plan.learning.stats.actor import chunk_stats
 from fragile_plan.learning.stats.stats import Sink, Stats
-from fragile_plan.learning.trainer import Trainer
+from fragile_plan.learning.training.averaging import RunningAverage
+from fragile_plan.learning.training.learner import choose_device
+from fragile_plan.learning.training.trainer import Trainer
 from fragile_plan.runs.callbacks import deferred
 
 if TYPE_CHECKING:
@@ -91,20 +91,24 @@ class ExpertIteration(Stateful):
         self._folder = _checkpoint_folder(checkpoint_dir, checks.check_bool("resume", resume))
         if options.get("n_actors") is not None and workers != "ray":
             raise InvalidValueError('n_actors counts actors on Ray: pass workers="ray" too.')
-        arena = self._arena = Arena(env_or_tasks, options, 1 if workers == "ray" else int(workers))
-        self.settings, self.dt, self.stats = arena.settings, arena.dt, Stats(sink)
+        problem = self._problem = Problem(
+            env_or_tasks, options, 1 if workers == "ray" else int(workers)
+        )
+        self.settings, self.dt, self.stats = problem.settings, problem.dt, Stats(sink)
         self.curriculum = choose_curriculum(
-            curriculum, arena.task_names, make_key(self.seed, "curriculum")
+            curriculum, problem.task_names, make_key(self.seed, "curriculum")
         )
         self._own_network = network
-        self.network = choose_network(network, arena, make_key(self.seed, "network"), device)
+        self.network = _choose_network(network, problem, make_key(self.seed, "network"), device)
         self._trainer = trainer = Trainer(
-            self.network, self.settings, self.stats, self.seed, device, arena.is_game
+            self.network, self.settings, self.stats, self.seed, device, problem.is_game
         )
         self.learner, self.replay, self.league = trainer.learner, trainer.replay, trainer.league
         freeze = functools.partial(freezer, self.network)
-        self._crew = Crew(arena, freeze, self.curriculum, self.league, self.seed, workers == "ray")
-        self._crew.begin(frozen_params(self.network), 0, 0)
+        self._actors = ActorGroup(
+            problem, freeze, self.curriculum, self.league, self.seed, workers == "ray"
+        )
+        self._actors.begin(frozen_params(self.network), 0, 0)
         self._average = RunningAverage(frozen_params(self.network), freeze(None))
         self._progress = Progress()
         self._saved_at = time.monotonic()
@@ -138,7 +142,7 @@ class ExpertIteration(Stateful):
         with ExitStack() as stack:
             stack.callback(lambda: stops.close(reason))
             # After an error, the next call starts new actors rather than trust these.
-            stack.push(lambda failed, *_: self._crew.close() if failed else None)
+            stack.push(lambda failed, *_: self._actors.close() if failed else None)
             signals = [signal.SIGINT] + [signal.SIGTERM] * (self._folder is not None)
             caught = [stack.enter_context(deferred(number)) for number in signals]
             while (reason := "interrupted" if any(caught) else stops.reached()) is None:
@@ -146,7 +150,7 @@ class ExpertIteration(Stateful):
                 if callback is not None and callback(self):
                     reason = "callback"
                     break
-            while self._crew.busy:
+            while self._actors.busy:
                 self._run_round(go_on=False)
         if not self.history or self.history[-1]["rounds"] != self._progress.n_rounds:
             self._report()
@@ -157,13 +161,13 @@ class ExpertIteration(Stateful):
     def _run_round(self, *, go_on: bool = True) -> None:
         """Play, learn from what was played, and publish the new parameters."""
         started, progress = time.perf_counter(), self._progress
-        harvest = self._crew.gather(go_on=go_on)
-        chunk_stats(harvest.chunk, len(harvest.chunk["terminated"]), self.stats)
-        self._trainer.learn(harvest)
+        rollout = self._actors.gather(go_on=go_on)
+        chunk_stats(rollout.chunk, len(rollout.chunk["terminated"]), self.stats)
+        self._trainer.learn(rollout)
         progress.n_rounds += 1
-        progress.n_episodes += len(harvest.episodes)
+        progress.n_episodes += len(rollout.episodes)
         params = frozen_params(self.network)
-        self._crew.publish(params, self.learner.n_steps)
+        self._actors.publish(params, self.learner.n_steps)
         self._average.add(params)
         progress.seconds += time.perf_counter() - started
         # The first reports come sooner, when most is happening.
@@ -208,7 +212,7 @@ class ExpertIteration(Stateful):
     @property
     def storage(self) -> Any:
         """The ``CentralActorStorage``, or while actors run on Ray, a client of it."""
-        return self._crew.storage
+        return self._actors.storage
 
     def act(self, observation: Any, legal: Any = None) -> Any:
         """Return the network's likeliest action, with no search.
@@ -219,20 +223,20 @@ class ExpertIteration(Stateful):
             observation: As the environment gives it. An array of several gives an array of actions.
             legal: A mask of the discrete actions, such as ``info["action_mask"]``.
         """
-        observations, masks, batched = self._arena.network_inputs(observation, legal)
-        actions = self._arena.form.mode(self._average.network(observations, masks)[0])
+        observations, masks, batched = self._problem.network_inputs(observation, legal)
+        actions = self._problem.form.mode(self._average.network(observations, masks)[0])
         if batched:
             return actions
-        return actions[0] if self._arena.form.continuous else int(actions[0])
+        return actions[0] if self._problem.form.continuous else int(actions[0])
 
     def plan(self, states: np.ndarray, *, seed: int | None = None) -> np.ndarray:
         """In a game, return the move of a guided swarm for each position of ``states``."""
-        actor = self._crew.actor
+        actor = self._actors.actor
         if not isinstance(actor, GameActor):
             raise InvalidValueError(
                 "plan is for games. Use StepSwarm(env, agent.model, critic=agent.critic)."
             )
-        return actor.choose(self._crew.network, states, checks.check_seed(seed))
+        return actor.choose(self._actors.network, states, checks.check_seed(seed))
 
     def evaluate(self, n_episodes: int = 100) -> np.ndarray:
         """Return the returns of the network alone, (n_tasks, n_episodes), on seeds 0 and up.
@@ -240,7 +244,7 @@ class ExpertIteration(Stateful):
         Training never uses those seeds, and is not affected. In a game it meets a random player.
         """
         n_episodes = checks.check_int("n_episodes", n_episodes)
-        return self._crew.actor.test(self._average.network, n_episodes)
+        return self._actors.actor.test(self._average.network, n_episodes)
 
     @property
     def model(self) -> NetworkModel:
@@ -254,12 +258,12 @@ class ExpertIteration(Stateful):
 
     def _guide(self) -> Guide:
         digest = zlib.crc32(b"".join(a.tobytes() for a in frozen_params(self.network).values()))
-        return Guide(self._crew.network, self._arena.form, f"_{digest:08x}")
+        return Guide(self._actors.network, self._problem.form, f"_{digest:08x}")
 
     def save(self, path: PathLike) -> None:
         """Write the whole run as of this moment, atomically."""
         parts = {
-            "env_or_tasks": self._arena.source(),
+            "env_or_tasks": self._problem.source(),
             "curriculum": curriculum_recipe(self.curriculum) or self.curriculum,
             "network": self._own_network,
         }
@@ -306,7 +310,7 @@ class ExpertIteration(Stateful):
     def _parts(self) -> dict[str, Stateful]:
         return {
             "trainer": self._trainer,
-            "crew": self._crew,
+            "crew": self._actors,
             "average": self._average,
             "curriculum": self.curriculum,
             "stats": self.stats,
@@ -314,7 +318,7 @@ class ExpertIteration(Stateful):
         }
 
     def _settings(self) -> dict[str, Any]:
-        return self._arena.described()
+        return self._problem.described()
 
     def _export(self) -> dict[str, Any]:
         return {"seed": self.seed} | {
@@ -324,15 +328,15 @@ class ExpertIteration(Stateful):
     def _stage(self, state: Mapping[str, Any]) -> Commit:
         def publish() -> None:
             rounds, n_steps = self._progress.n_rounds, self.learner.n_steps
-            self._crew.begin(frozen_params(self.network), rounds, n_steps)
+            self._actors.begin(frozen_params(self.network), rounds, n_steps)
 
         parts = [part.stage_state_dict(state[name]) for name, part in self._parts().items()]
         return assign(self, *parts, publish, seed=checks.check_int("seed", state["seed"], 0))
 
     def close(self) -> None:
         """End the workers or Ray's actors. The network can still act, and be saved."""
-        self._crew.close()
-        self._arena.close()
+        self._actors.close()
+        self._problem.close()
 
     def __enter__(self) -> Self:
         return self
@@ -341,8 +345,16 @@ class ExpertIteration(Stateful):
         self.close()
 
     def __repr__(self) -> str:
-        names = ", ".join(dict.fromkeys(self._arena.env_names))
+        names = ", ".join(dict.fromkeys(self._problem.env_names))
         return f"ExpertIteration({names}: {self.n_episodes} episodes, {self.learner.n_steps} steps)"
+
+
+def _choose_network(given: Any, problem: Problem, seed: int, device: Any) -> "torch.nn.Module":
+    form, shape, hidden = problem.form, problem.observation_shape, problem.settings.hidden
+    if given is not None:
+        return check_network(given, form, shape, device)
+    options = {"continuous": form.continuous, "bounded_value": problem.is_game}
+    return PolicyValueNetwork(math.prod(shape), form.size, hidden, **options, seed=seed)
 
 
 def _checkpoint_folder(folder: PathLike | None, resume: bool) -> Path | None:

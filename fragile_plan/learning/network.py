@@ -18,11 +18,10 @@ from fragile_plan.learning.frozen import (
     Params,
     frozen_params,
 )
+from fragile_plan.learning.policies import PolicyForm
 
 if TYPE_CHECKING:
     import torch
-
-    from fragile_plan.learning.arenas import Arena
 else:
     torch = import_extra("torch", "learn", "Training a network")
 
@@ -152,13 +151,8 @@ class FrozenModule:
             return as_distribution(policy).cpu().numpy(), values.double().cpu().numpy()
 
 
-def choose_network(given: Any, arena: "Arena", seed: int, device: torch.device) -> torch.nn.Module:
-    """Return the built-in network for ``arena``, or the user's once it has been seen to fit."""
-    form, shape = arena.form, arena.observation_shape
-    if given is None:
-        options = {"continuous": form.continuous, "bounded_value": arena.is_game}
-        hidden = arena.settings.hidden
-        return PolicyValueNetwork(math.prod(shape), form.size, hidden, **options, seed=seed)
+def check_network(given: Any, form: PolicyForm, shape: tuple[int, ...], device: Any) -> Any:
+    """Return the user's module, once it has been seen to fit observations of ``shape``."""
     if not isinstance(given, torch.nn.Module) or not list(given.parameters()):
         raise InvalidValueError(f"network={given!r}: pass a torch.nn.Module with parameters.")
     legal = np.ones((2, form.size), bool)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -16,6 +16,9 @@ Commit = Callable[[], None]
 
 class Stateful(ABC):
     """Gives ``state_dict`` and an all-or-nothing ``load_state_dict``."""
+
+    # The type that saved states name, where that is not the class's own name.
+    _stored_type: ClassVar[str | None] = None
 
     @abstractmethod
     def _settings(self) -> dict[str, Any]:
@@ -31,7 +34,7 @@ class Stateful(ABC):
 
     def state_dict(self) -> dict[str, Any]:
         """Return a copy of the state, from which an equal object goes on with the same draws."""
-        header = {"version": STATE_VERSION, "type": type(self).__name__}
+        header = {"version": STATE_VERSION, "type": self._stored_type or type(self).__name__}
         return header | {"settings": self._settings()} | self._export()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -42,7 +45,7 @@ class Stateful(ABC):
         """Check a state and return the function that applies it, to load several as one."""
         name = type(self).__name__
         try:
-            expected = {"version": STATE_VERSION, "type": name}
+            expected = {"version": STATE_VERSION, "type": self._stored_type or name}
             _require_equal(name, {key: state[key] for key in expected}, expected)
             _require_equal(name, state["settings"], self._settings())
             return self._stage(state)

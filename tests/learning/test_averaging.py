@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fragile_plan.learning.averaging import RunningAverage
+from fragile_plan.learning.training.averaging import RunningAverage
 
 
 def params(value):

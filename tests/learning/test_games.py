@@ -3,10 +3,10 @@ import pytest
 
 import fragile_plan as fp
 from fragile_plan.learning import ConnectFour, Game, MatrixGame, TicTacToe, Versus
+from fragile_plan.learning.actors.game_actor import GameActor
+from fragile_plan.learning.actors.rollouts import Opponents
 from fragile_plan.learning.arrays import draw
-from fragile_plan.learning.games.actor import GameActor
 from fragile_plan.learning.games.versus import averaged_values
-from fragile_plan.learning.harvest import Opponents
 from fragile_plan.learning.settings import TrainingSettings
 from tests.learning.helpers import close
 from tests.learning.worlds import Trap, TwoInARow, constant_network
@@ -143,10 +143,10 @@ class TestPlanning:
 class TestRounds:
     def test_targets_are_real_results_for_the_seat_to_move(self):
         actor = actor_of(TicTacToe(), n_envs=1)
-        harvest = actor.play(constant_network(np.ones(9), 0.3), 0, Opponents(np.array([-1]), {}))
-        result = harvest.episodes[0].reward
+        rollout = actor.play(constant_network(np.ones(9), 0.3), 0, Opponents(np.array([-1]), {}))
+        result = rollout.episodes[0].reward
         assert result != 0
-        assert (harvest.records.value_target == result * (1 - 2 * harvest.records.seat)).all()
+        assert (rollout.records.value_target == result * (1 - 2 * rollout.records.seat)).all()
 
     def test_the_game_is_asked_whose_turn_it_is(self):
         actor = actor_of(TwoInARow(), n_envs=1)
@@ -159,6 +159,6 @@ class TestRounds:
             Opponents(np.array([5]), {5: np.ones(9)}),
         )
         for seat in (0, 1, 0):
-            harvest = actor.play(constant_network(np.ones(9)), 0, opponents)
-            assert set(harvest.records.seat) == {seat}
-            assert set(harvest.records.value_target) == {harvest.episodes[0].reward}
+            rollout = actor.play(constant_network(np.ones(9)), 0, opponents)
+            assert set(rollout.records.seat) == {seat}
+            assert set(rollout.records.value_target) == {rollout.episodes[0].reward}

@@ -5,14 +5,14 @@ from gymnasium import spaces
 
 import fragile_plan as fp
 from fragile_plan.learning import PrioritizedReplayMemory, ReplayMemory, fill_from_tree
-from fragile_plan.learning.actor import TaskActor
+from fragile_plan.learning.actors.rollouts import EpisodeTotals, Transitions
+from fragile_plan.learning.actors.search import GuidedSearch
+from fragile_plan.learning.actors.task_actor import TaskActor
+from fragile_plan.learning.actors.tasks import Tasks
 from fragile_plan.learning.guidance import Guide, NetworkCritic, NetworkModel
-from fragile_plan.learning.harvest import Consequences, Tally
-from fragile_plan.learning.planner import Planner
 from fragile_plan.learning.policies import Categorical, Gaussian
 from fragile_plan.learning.settings import TrainingSettings
-from fragile_plan.learning.targets import ValueTargets
-from fragile_plan.learning.tasks import Tasks
+from fragile_plan.learning.training.targets import ValueTargets
 from tests.learning.helpers import close
 from tests.learning.worlds import Table, chain, constant_network, treadmill
 
@@ -25,8 +25,8 @@ def settings(**options):
 
 def planned(env, network, states, **options):
     guide, roots = Guide(network, TWO), env.at(states)
-    planner = Planner(env, guide, settings(**options), 1)
-    return planner.plan(roots, guide(roots)[0], np.random.default_rng(0))
+    search = GuidedSearch(env, guide, settings(**options), 1)
+    return search.plan(roots, guide(roots)[0], np.random.default_rng(0))
 
 
 class TestPolicies:
@@ -73,15 +73,15 @@ class TestGuidedSwarms:
             return uniform(observations, legal)
 
         env = Table([[(0, 0.0), (-1, 9.0)], [(-1, 9.0), (1, 0.0)]])
-        votes = planned(env, network, [0, 1, 0], n_walkers=16, step_epochs=3)
-        assert votes.target.tolist() == [[1, 0], [0, 1], [1, 0]]
+        found = planned(env, network, [0, 1, 0], n_walkers=16, step_epochs=3)
+        assert found.target.tolist() == [[1, 0], [0, 1], [1, 0]]
         assert sizes == [3, 48, 48, 48]
         # Two moves a root an epoch, which all its walkers share.
-        assert (votes.n_leaves.tolist(), votes.sims.tolist()) == ([1] * 3, [6] * 3)
+        assert (found.n_leaves.tolist(), found.sims.tolist()) == ([1] * 3, [6] * 3)
 
     def test_all_vote_if_none_survives(self):
-        votes = planned(Table([[(-1, 0.0)] * 2]), constant_network([1, 1]), [0], n_walkers=2000)
-        assert votes.target[0] == pytest.approx([0.5, 0.5], abs=0.05)
+        found = planned(Table([[(-1, 0.0)] * 2]), constant_network([1, 1]), [0], n_walkers=2000)
+        assert found.target[0] == pytest.approx([0.5, 0.5], abs=0.05)
 
     def test_no_swarm_sees_the_episodes_own_luck(self):
         class Coin(Table):
@@ -91,22 +91,22 @@ class TestGuidedSwarms:
                 return self.at(seeds % 2)
 
         env = Coin([[(-2, 1.0), (-2, 0.0)], [(-2, 0.0), (-2, 1.0)]])
-        votes = planned(env, constant_network([1, 1]), [0] * 200)
-        assert votes.target[:, 0].mean() == pytest.approx(0.5, abs=0.1)
+        found = planned(env, constant_network([1, 1]), [0] * 200)
+        assert found.target[:, 0].mean() == pytest.approx(0.5, abs=0.1)
 
 
-def harvest_of(env, network, **options):
+def rollout_of(env, network, **options):
     chosen = settings(n_envs=2, chunk_length=4, **options)
     return TaskActor(Tasks([env], chosen), chosen, 0).play(network, 7, lambda: 0)
 
 
 class TestActor:
     def test_a_time_limit_is_not_death_and_the_last_row_uses_its_reward(self):
-        harvest = harvest_of(treadmill(), constant_network([1, 1], value=10), gamma=0.5, lam=1)
-        assert harvest.records.value_target[::2] == close([3, 4, 6, 6])
-        assert not harvest.chunk["terminated"].any()
-        assert set(harvest.records.params_version) == {7}
-        episode = harvest.episodes[0]
+        rollout = rollout_of(treadmill(), constant_network([1, 1], value=10), gamma=0.5, lam=1)
+        assert rollout.records.value_target[::2] == close([3, 4, 6, 6])
+        assert not rollout.chunk["terminated"].any()
+        assert set(rollout.records.params_version) == {7}
+        episode = rollout.episodes[0]
         assert (episode.reward, episode.n_decisions) == (3, 3)
         for name in ("value_l1", "advantage"):
             scores = [episode.scores[f"mean_{name}"], episode.scores[f"max_{name}"]]
@@ -116,16 +116,16 @@ class TestActor:
     def test_value_targets_come_from_the_episode_and_not_the_swarm(self):
         # Play is all but uniform, while the best walker always earns 1.
         env, network = Table([[(-2, 0.0), (-2, 1.0)]]), constant_network([1, 1])
-        harvest = harvest_of(env, network, temperature=1e6, step_epochs=1, n_walkers=64)
-        assert set(harvest.records.value_target) == {0, 1}
+        rollout = rollout_of(env, network, temperature=1e6, step_epochs=1, n_walkers=64)
+        assert set(rollout.records.value_target) == {0, 1}
 
     def test_pieces_of_an_episode_are_merged_by_steps(self):
-        tally = Tally(1)
+        totals = EpisodeTotals(1)
         for error in (1.0, 1.0, 4.0):
-            tally.add(np.ones(1), np.full((1, 4), error), np.ones(1, bool))
-        scores = tally.finish(0, 0).scores
+            totals.add(np.ones(1), np.full((1, 4), error), np.ones(1, bool))
+        scores = totals.finish(0, 0).scores
         assert (scores["mean_value_l1"], scores["max_value_l1"]) == (2, 4)
-        assert tally.finish(0, 0).n_decisions == 0
+        assert totals.finish(0, 0).n_decisions == 0
 
     def test_with_nothing_to_tell_states_apart_swarms_leave_the_beaten_track(self):
         line = Table([[(max(s - 1, 0), 0.0), (min(s + 1, 39), 0.0)] for s in range(40)])
@@ -142,7 +142,7 @@ def test_stored_returns_are_recomputed_along_each_episode():
     seen, reached = np.c_[[0, 10, 1, 11, 2, 50, 3, 51]], np.c_[[1, 11, 2, 12, 3, 51, 4, 52]]
     replay.extend({"observation": seen, "value_target": np.zeros(8)})
     no = np.zeros(8, bool)
-    targets.add(Consequences(np.ones(8), reached, np.ones((8, 1), bool), np.arange(8) == 7, no))
+    targets.add(Transitions(np.ones(8), reached, np.ones((8, 1), bool), np.arange(8) == 7, no))
     targets.refresh(constant_network([1], value=10))
     assert replay.column("value_target") == close([4, 3, 6, 4, 1.5, 6, 1])
 

@@ -46,7 +46,7 @@ def test_actors_play_while_the_learner_trains_and_a_lost_one_is_replaced(tmp_pat
     env, busy = DiesOnce(tmp_path / "trigger"), []
     options = SMALL | {"clone_interval": 1, "learning_rate": 0.02}
     with ExpertIteration(env, workers="ray", n_actors=2, **options) as agent:
-        agent.run(max_episodes=200, callback=lambda _: busy.append(agent._crew.busy))
+        agent.run(max_episodes=200, callback=lambda _: busy.append(agent._actors.busy))
         assert all(busy)
         env.trigger.touch()
         report = agent.run(max_episodes=300)

@@ -6,9 +6,9 @@ import numpy as np
 
 from fragile_plan.checks import check_choice
 from fragile_plan.errors import InvalidValueError
+from fragile_plan.learning.actors.tasks import really_ended
 from fragile_plan.learning.replay.memory import RecordRing
 from fragile_plan.learning.replay.records import Experience
-from fragile_plan.learning.tasks import really_ended
 from fragile_plan.search.swarm import Swarm
 from fragile_plan.states import StatesEnv, StatesModel
 

@@ -11,12 +11,12 @@ from fragile_plan.checks import check_choice, check_float, check_int
 from fragile_plan.errors import InvalidValueError, import_extra
 from fragile_plan.learning.arrays import check_array
 from fragile_plan.learning.frozen import frozen_params
-from fragile_plan.learning.losses import Lesson, checked_lesson, cross_entropy
 from fragile_plan.learning.network import as_distribution, checked_outputs
-from fragile_plan.learning.noise import noise_scale
 from fragile_plan.learning.stateful import Commit, Stateful
 from fragile_plan.learning.stats import learner as report
+from fragile_plan.learning.stats.noise import noise_scale
 from fragile_plan.learning.stats.stats import Stats
+from fragile_plan.learning.training.losses import CheckedBatch, checked_batch, cross_entropy
 
 if TYPE_CHECKING:
     import torch
@@ -84,10 +84,10 @@ class Learner(Stateful):
         """The factor on the squared value error in the joint loss."""
         return self.value_coef / self.value_unit**2
 
-    def _evaluate(self, lesson: Lesson) -> Evaluation:
+    def _evaluate(self, checked: CheckedBatch) -> Evaluation:
         """Run the network on a checked batch. The losses are float32 at any precision."""
         observation, legal, target, value_target, weights = (
-            torch.from_numpy(array).to(self.device) for array in lesson[:5]
+            torch.from_numpy(array).to(self.device) for array in checked[:5]
         )
         mixed = self.precision != "float32"
         dtype = getattr(torch, self.precision)
@@ -105,9 +105,9 @@ class Learner(Stateful):
             batch: ``DecisionRecord``s: a sample of a memory, a list, or one record of arrays.
             weights: (n,) the replay's weights; by default 1.
         """
-        lesson = checked_lesson(batch, weights)
+        checked = checked_batch(batch, weights)
         detailed = self.stats is not None and self.n_steps % self.stats_interval == 0
-        result = self._evaluate(lesson)
+        result = self._evaluate(checked)
         for parameter in self.parameters:
             parameter.grad = None
         loss = torch.add(result.policy_loss, result.value_loss, alpha=self.value_weight)
@@ -130,15 +130,15 @@ class Learner(Stateful):
                 self.stats.rate("sample-rate.learner", len(values))
                 if before is not None:
                     report.update_stats(gradient, _flat(self.parameters) - before, self.stats)
-                    self._log_outputs(lesson, result, self.stats)
-        return np.abs(lesson.value_target - values)
+                    self._log_outputs(checked, result, self.stats)
+        return np.abs(checked.value_target - values)
 
     def gradients(self, batch: Any) -> tuple[int, np.ndarray, np.ndarray]:
         """Return a batch's size and the flat gradients of its two losses, changing nothing."""
-        lesson = checked_lesson(batch, None)
+        checked = checked_batch(batch, None)
         trained = [parameter for parameter in self.parameters if parameter.requires_grad]
         buffers = [(buffer, buffer.clone()) for buffer in self.network.buffers()]
-        result, scale = self._evaluate(lesson), self.scaler.get_scale()
+        result, scale = self._evaluate(checked), self.scaler.get_scale()
         policy, value = (
             _flat(torch.autograd.grad(scale * loss, trained, None, True, materialize_grads=True))
             for loss in (result.policy_loss, result.value_loss)
@@ -146,19 +146,19 @@ class Learner(Stateful):
         with torch.no_grad():
             for buffer, before in buffers:  # Batch normalisation learns in the forward pass.
                 buffer.copy_(before)
-        return len(lesson.legal), policy.cpu().numpy() / scale, value.cpu().numpy() / scale
+        return len(checked.legal), policy.cpu().numpy() / scale, value.cpu().numpy() / scale
 
-    def _log_outputs(self, lesson: Lesson, result: Evaluation, stats: Stats) -> None:
+    def _log_outputs(self, checked: CheckedBatch, result: Evaluation, stats: Stats) -> None:
         stats.mean("loss.policy", result.policy_loss)
         stats.mean("loss.value", result.value_loss)
-        if (scale := noise_scale(len(lesson.legal), self.optimizer)) is not None:
+        if (scale := noise_scale(len(checked.legal), self.optimizer)) is not None:
             stats.mean("noise-scale", scale)
         policy, values = result.policy.detach().double(), result.values.detach().double()
-        report.value_stats(lesson.value_target.astype(np.float64), values.cpu().numpy(), stats)
-        target = lesson.target.astype(np.float64)
-        prior = None if lesson.prior is None else lesson.prior.astype(np.float64)
+        report.value_stats(checked.value_target.astype(np.float64), values.cpu().numpy(), stats)
+        target = checked.target.astype(np.float64)
+        prior = None if checked.prior is None else checked.prior.astype(np.float64)
         if target.ndim == 2:
-            report.policy_stats(target, prior, policy.cpu().numpy(), lesson.legal, stats)
+            report.policy_stats(target, prior, policy.cpu().numpy(), checked.legal, stats)
         else:
             report.gaussian_stats(target, prior, as_distribution(policy).cpu().numpy(), stats)
 

@@ -1,4 +1,4 @@
-"""What passes between the loop and its actors: orders one way, and a harvest back."""
+"""What passes between the loop and its actors: an assignment one way, and a rollout back."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -31,7 +31,7 @@ class Episode(NamedTuple):
     scores: dict[str, float]
 
 
-class Consequences(NamedTuple):
+class Transitions(NamedTuple):
     """What each of n decisions paid, and the state that it reached before any reset."""
 
     reward: np.ndarray
@@ -41,16 +41,16 @@ class Consequences(NamedTuple):
     truncated: np.ndarray
 
 
-class Harvest(NamedTuple):
+class Rollout(NamedTuple):
     """One round of an actor: its decisions, the block for ``chunk_stats``, and its episodes."""
 
     records: DecisionRecord
     chunk: dict[str, np.ndarray]
     episodes: list[Episode]
-    consequences: Consequences | None = None
+    transitions: Transitions | None = None
 
 
-class Block(dict[str, np.ndarray]):
+class RolloutBuffer(dict[str, np.ndarray]):
     """Arrays of shape (time, slots, ...), which are zero where nothing was written."""
 
     def __init__(self, n_rows: int, n_slots: int) -> None:
@@ -68,13 +68,13 @@ class Block(dict[str, np.ndarray]):
         """Return those of the named fields that exist."""
         return {name: self[name] for name in names if name in self}
 
-    def records(self, taught: np.ndarray, returns: np.ndarray, version: int) -> DecisionRecord:
-        """Return the decisions where ``taught`` is true."""
+    def records(self, searched: np.ndarray, returns: np.ndarray, version: int) -> DecisionRecord:
+        """Return the decisions where ``searched`` is true."""
         names = ("observation", "legal", "target", "prior", "task", "seat")
         return DecisionRecord(
-            **{name: self[name][taught] for name in names},
-            value_target=returns[taught].astype(np.float32),
-            params_version=np.full(taught.sum(), version),
+            **{name: self[name][searched] for name in names},
+            value_target=returns[searched].astype(np.float32),
+            params_version=np.full(searched.sum(), version),
         )
 
     def measures(self, form: PolicyForm, whole: np.ndarray, returns: np.ndarray) -> np.ndarray:
@@ -92,9 +92,10 @@ class Block(dict[str, np.ndarray]):
         return np.stack(columns, axis=-1)
 
 
-class Tally(Stateful):
+class EpisodeTotals(Stateful):
     """Merges the pieces of each slot's episode, which may span many rounds."""
 
+    _stored_type = "Tally"
     # Columns: decisions, reward, the sums of the four measures, and their maxima.
     _SUMS, _MAXIMA = slice(2, 6), slice(6, 10)
 

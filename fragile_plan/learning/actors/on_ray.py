@@ -8,9 +8,9 @@ from typing import Any
 
 from fragile_plan.checks import check_float
 from fragile_plan.errors import WorkerError
-from fragile_plan.learning.arenas import Arena
+from fragile_plan.learning.actors.problem import Problem
+from fragile_plan.learning.actors.rollouts import Rollout
 from fragile_plan.learning.frozen import Frozen, Params
-from fragile_plan.learning.harvest import Harvest
 from fragile_plan.learning.storage import CentralActorStorage
 from fragile_plan.pool.actors import cluster_cores, connect, import_ray, launch_actors
 from fragile_plan.pool.scheduler import Pool
@@ -60,49 +60,49 @@ class StorageClient:
             ) from error
 
 
-class _Resident:
+class _RemoteActor:
     """What a Ray actor keeps between rounds. All of it can be rebuilt, so losing it costs time."""
 
     def __init__(
-        self, arena: Arena, freeze: Callable[[Params], Frozen], storage: StorageClient
+        self, problem: Problem, freeze: Callable[[Params], Frozen], storage: StorageClient
     ) -> None:
-        self._arena, self._freeze, self._storage = arena, freeze, storage
-        self._actor = arena.new_actor(freeze, 0)
+        self._problem, self._freeze, self._storage = problem, freeze, storage
+        self._actor = problem.new_actor(freeze, 0)
         self._version: int | None = None
 
-    def play(self, state: dict[str, Any], orders: Any) -> tuple[Harvest, dict[str, Any]]:
+    def play(self, state: dict[str, Any], assignment: Any) -> tuple[Rollout, dict[str, Any]]:
         if newest := self._storage.get_params(self._version):
             self._version, self._network = newest[0], self._freeze(newest[1])
-        if not self._arena.is_game:
+        if not self._problem.is_game:
             # If more episodes begin than last time, they use the same draws again.
-            orders = functools.partial(next, itertools.cycle(orders))
+            assignment = functools.partial(next, itertools.cycle(assignment))
         self._actor.load_state_dict(state)
-        harvest = self._actor.play(self._network, self._version or 0, orders)
-        return harvest, self._actor.state_dict()
+        rollout = self._actor.play(self._network, self._version or 0, assignment)
+        return rollout, self._actor.state_dict()
 
     def close(self) -> None:
-        self._arena.close()
+        self._problem.close()
 
 
-class RayCrew:
+class RayActors:
     """Keeps every actor busy with a round. A lost actor is replaced, and its round played again.
 
     An actor's episodes travel with each round, so they are safe here and can be saved.
 
     Args:
-        arena: What to play.
+        problem: What to play.
         freeze: Turns parameters into a network.
         storage: Where actors fetch the newest parameters.
     """
 
     def __init__(
-        self, arena: Arena, freeze: Callable[[Params], Frozen], storage: StorageClient
+        self, problem: Problem, freeze: Callable[[Params], Frozen], storage: StorageClient
     ) -> None:
         # One core is left to the learner.
-        self.size = arena.settings.n_actors or max(cluster_cores() - 1, 1)
+        self.size = problem.settings.n_actors or max(cluster_cores() - 1, 1)
         launch = functools.partial(launch_actors, options={})
-        resident = (_Resident, arena, freeze, storage)
-        self.pools = [Pool(launch, 1, resident, None) for _ in range(self.size)]
+        remote_actor = (_RemoteActor, problem, freeze, storage)
+        self.pools = [Pool(launch, 1, remote_actor, None) for _ in range(self.size)]
         self._storage = storage
         self._threads = ThreadPoolExecutor(self.size, "fragile_plan_actor")
         self._playing: dict[Future[Any], tuple[int, Any]] = {}
@@ -111,18 +111,21 @@ class RayCrew:
         """Return the actors that have no round to play."""
         return sorted(set(range(self.size)) - {actor for actor, _ in self._playing.values()})
 
-    def send(self, actor: int, state: dict[str, Any], orders: Any) -> None:
-        """Start a round. ``orders`` are a list of tasks, or ``Opponents``."""
-        task = (_Resident.play, state, orders)
-        self._playing[self._threads.submit(self.pools[actor].map, [task], [1])] = (actor, orders)
+    def send(self, actor: int, state: dict[str, Any], assignment: Any) -> None:
+        """Start a round. ``assignment`` is a list of tasks, or ``Opponents``."""
+        task = (_RemoteActor.play, state, assignment)
+        self._playing[self._threads.submit(self.pools[actor].map, [task], [1])] = (
+            actor,
+            assignment,
+        )
 
-    def receive(self) -> tuple[int, Any, Harvest, dict[str, Any]]:
-        """Wait for a round. Return its actor, its orders, its harvest and the actor's new state."""
+    def receive(self) -> tuple[int, Any, Rollout, dict[str, Any]]:
+        """Wait for a round. Return its actor, its assignment, its rollout and its new state."""
         done = wait(self._playing, return_when=FIRST_COMPLETED).done
         oldest = next(future for future in self._playing if future in done)
-        actor, orders = self._playing.pop(oldest)
-        ((harvest, state),) = oldest.result()
-        return actor, orders, harvest, state
+        actor, assignment = self._playing.pop(oldest)
+        ((rollout, state),) = oldest.result()
+        return actor, assignment, rollout, state
 
     def close(self) -> None:
         """Let the rounds under way end, drop them, and end the actors and the storage."""

@@ -33,7 +33,9 @@ class Novelty(Stateful):
         """Whether the critic is still not to be believed."""
         return bool(self._heard[0] < _EVENTS_NEEDED)
 
-    def hear(self, observations: np.ndarray, rewards: np.ndarray, terminated: np.ndarray) -> None:
+    def observe(
+        self, observations: np.ndarray, rewards: np.ndarray, terminated: np.ndarray
+    ) -> None:
         """Take in some steps of real episodes."""
         if not self.needed:
             return

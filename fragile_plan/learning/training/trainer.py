@@ -9,17 +9,17 @@ import numpy as np
 from fragile_plan.checks import check_float, check_int
 from fragile_plan.errors import import_extra
 from fragile_plan.kernels.random import make_key
+from fragile_plan.learning.actors.rollouts import Rollout, Transitions
 from fragile_plan.learning.frozen import frozen_params
-from fragile_plan.learning.harvest import Consequences, Harvest
 from fragile_plan.learning.league import League
-from fragile_plan.learning.learner import Learner
 from fragile_plan.learning.network import PolicyValueNetwork, freezer
-from fragile_plan.learning.noise import NoiseScales
 from fragile_plan.learning.replay.prioritized import PrioritizedReplayMemory
 from fragile_plan.learning.settings import TrainingSettings
 from fragile_plan.learning.stateful import Commit, Stateful, assign
 from fragile_plan.learning.stats.stats import Stats
-from fragile_plan.learning.targets import ValueTargets
+from fragile_plan.learning.training.learner import Learner
+from fragile_plan.learning.training.noise import NoiseScales
+from fragile_plan.learning.training.targets import ValueTargets
 
 if TYPE_CHECKING:
     import torch
@@ -76,15 +76,15 @@ class Trainer(Stateful):
         self._targets = None if two_players else ValueTargets(self.replay, settings)
         self._freeze = freezer(network)
 
-    def learn(self, harvest: Harvest) -> None:
+    def learn(self, rollout: Rollout) -> None:
         """Store a round's decisions and train on the replay."""
         settings, learner, replay = self.settings, self.learner, self.replay
-        records = harvest.records
+        records = rollout.records
         if not len(records.value_target):
             return
         replay.extend(records)
-        if self._targets is not None and harvest.consequences is not None:
-            self._update_targets(self._targets, harvest, harvest.consequences)
+        if self._targets is not None and rollout.transitions is not None:
+            self._update_targets(self._targets, rollout, rollout.transitions)
         elif isinstance(learner.network, PolicyValueNetwork):
             learner.network.standardise_inputs(records.observation)
         self._steps_owed += settings.replay_ratio * len(records.value_target) / settings.batch_size
@@ -103,9 +103,9 @@ class Trainer(Stateful):
                 if self.league is not None:
                     self.league.step(learner.network)
 
-    def _update_targets(self, targets: ValueTargets, harvest: Harvest, after: Consequences) -> None:
+    def _update_targets(self, targets: ValueTargets, rollout: Rollout, after: Transitions) -> None:
         """Refresh the returns, and take their spread as the unit, so any size of reward suits."""
-        network, seen = self.learner.network, harvest.records.observation
+        network, seen = self.learner.network, rollout.records.observation
         targets.add(after)
         if isinstance(network, PolicyValueNetwork):
             network.standardise_inputs(seen)

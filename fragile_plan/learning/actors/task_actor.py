@@ -7,15 +7,21 @@ from typing import Any
 import numpy as np
 
 from fragile_plan.checks import check_float
+from fragile_plan.learning.actors.novelty import Novelty
+from fragile_plan.learning.actors.rollouts import (
+    Episode,
+    EpisodeTotals,
+    Rollout,
+    RolloutBuffer,
+    Transitions,
+)
+from fragile_plan.learning.actors.search import GuidedSearch
+from fragile_plan.learning.actors.tasks import Episodes, Tasks
 from fragile_plan.learning.frozen import Frozen
 from fragile_plan.learning.guidance import Guide
-from fragile_plan.learning.harvest import Block, Consequences, Episode, Harvest, Tally
-from fragile_plan.learning.novelty import Novelty
-from fragile_plan.learning.planner import Planner
 from fragile_plan.learning.returns import reward_to_go
 from fragile_plan.learning.settings import TrainingSettings
 from fragile_plan.learning.stateful import Commit, Stateful, assign, restored_generator
-from fragile_plan.learning.tasks import Episodes, Tasks
 
 # Training draws its seeds above these, so that tests never meet an episode that was trained on.
 _TEST_SEEDS = 2**20
@@ -27,44 +33,45 @@ class TaskActor(Stateful):
     def __init__(self, tasks: Tasks, settings: TrainingSettings, seed: int) -> None:
         self._tasks, self.settings = tasks, settings
         self._rng = np.random.default_rng(seed)
-        self._episodes, self._tally = Episodes(tasks, settings.n_envs), Tally(settings.n_envs)
-        self._planners: dict[int, Planner] = {}
+        self._episodes = Episodes(tasks, settings.n_envs)
+        self._totals = EpisodeTotals(settings.n_envs)
+        self._searches: dict[int, GuidedSearch] = {}
         self._value_error = 0.0
         self._guide: Guide | None = None
         self._novelty = Novelty(math.prod(tasks.observation_shape))
 
-    def play(self, network: Frozen, version: int, next_task: Callable[[], int]) -> Harvest:
+    def play(self, network: Frozen, version: int, next_task: Callable[[], int]) -> Rollout:
         """Play one round. ``next_task`` is asked whenever an episode begins."""
         settings, episodes, rng = self.settings, self._episodes, self._rng
         guide = Guide(network, self._tasks.form)
         in_search = self._guide = self._guide or Guide(network, guide.form)
-        block = Block(settings.chunk_length, settings.n_envs)
+        block = RolloutBuffer(settings.chunk_length, settings.n_envs)
         for row in range(settings.chunk_length):
             for slot in np.flatnonzero(episodes.task_of < 0).tolist():
                 episodes.start(slot, next_task(), int(rng.integers(_TEST_SEEDS, 2**31)))
             for task, slots, roots in episodes.groups():
-                if task not in self._planners:
+                if task not in self._searches:
                     env = self._tasks.envs[task]
-                    self._planners[task] = Planner(env, in_search, settings, self._tasks.dt)
+                    self._searches[task] = GuidedSearch(env, in_search, settings, self._tasks.dt)
                 prior, values = guide(roots)
                 in_search.network = (
                     self._novelty.guiding(network)
                     if self._novelty.needed
-                    else self._doubted(network)
+                    else self._with_value_noise(network)
                 )
-                votes = self._planners[task].plan(roots, prior, rng)
+                found = self._searches[task].plan(roots, prior, rng)
                 block.write(row, slots, observation=roots.observs, legal=guide.form.legal(roots))
                 block.write(row, slots, prior=prior, values=values, task=task, seat=0)
-                actions = guide.form.play(votes.target, settings.temperature, rng)
+                actions = guide.form.play(found.target, settings.temperature, rng)
                 reached, terminated, truncated = episodes.play(task, slots, roots, actions)
                 block.write(row, slots, terminated=terminated, truncated=truncated)
                 block.write(row, slots, rewards=reached.rewards, next_values=guide(reached)[1])
-                block.write(row, slots, reached=reached.observs, **votes._asdict())
+                block.write(row, slots, reached=reached.observs, **found._asdict())
                 block.write(row, slots, then_legal=guide.form.legal(reached))
-                self._novelty.hear(reached.observs, reached.rewards, terminated)
-        return self._harvest(block, version)
+                self._novelty.observe(reached.observs, reached.rewards, terminated)
+        return self._rollout(block, version)
 
-    def _doubted(self, network: Frozen) -> Frozen:
+    def _with_value_noise(self, network: Frozen) -> Frozen:
         """Return ``network`` with noise on its values, in proportion to their recent errors.
 
         Selection blows any difference up to full scale. With this, the swarm is decided only where
@@ -78,7 +85,7 @@ class TaskActor(Stateful):
 
         return guide
 
-    def _harvest(self, block: Block, version: int) -> Harvest:
+    def _rollout(self, block: RolloutBuffer, version: int) -> Rollout:
         settings = self.settings
         steps = block.part("rewards", "next_values", "terminated", "truncated")
         returns = reward_to_go(**steps, gamma=settings.gamma, lam=settings.lam)
@@ -88,13 +95,13 @@ class TaskActor(Stateful):
         everywhere = np.ones(returns.shape, bool)
         finished: list[Episode] = []
         for row, ended in enumerate(block["terminated"] | block["truncated"]):
-            self._tally.add(block["rewards"][row], measures[row], everywhere[row])
+            self._totals.add(block["rewards"][row], measures[row], everywhere[row])
             for slot in np.flatnonzero(ended).tolist():
-                finished.append(self._tally.finish(slot, int(block["task"][row, slot])))
+                finished.append(self._totals.finish(slot, int(block["task"][row, slot])))
         chunk = block.part("terminated", "truncated", "rewards", "values", "sims", "n_leaves")
         names = ("rewards", "reached", "then_legal", "terminated", "truncated")
-        consequences = Consequences(*(block[name][everywhere] for name in names))
-        return Harvest(block.records(everywhere, returns, version), chunk, finished, consequences)
+        transitions = Transitions(*(block[name][everywhere] for name in names))
+        return Rollout(block.records(everywhere, returns, version), chunk, finished, transitions)
 
     def test(self, network: Frozen, n_episodes: int) -> np.ndarray:
         """Return the network's own returns, (n_tasks, n_episodes), always on the same seeds."""
@@ -118,7 +125,7 @@ class TaskActor(Stateful):
             "rng": self._rng.bit_generator.state,
             "episodes": self._episodes.state_dict(),
             "value_error": self._value_error,
-            "tally": self._tally.state_dict(),
+            "tally": self._totals.state_dict(),
             "novelty": self._novelty.state_dict(),
         }
 
@@ -126,7 +133,7 @@ class TaskActor(Stateful):
         return assign(
             self,
             self._episodes.stage_state_dict(state["episodes"]),
-            self._tally.stage_state_dict(state["tally"]),
+            self._totals.stage_state_dict(state["tally"]),
             self._novelty.stage_state_dict(state["novelty"]),
             _value_error=check_float("value_error", state["value_error"], 0),
             _rng=restored_generator(state["rng"]),

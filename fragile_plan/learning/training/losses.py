@@ -17,7 +17,7 @@ else:
 _HALF_LOG_TWO_PI = math.log(2 * math.pi) / 2
 
 
-class Lesson(NamedTuple):
+class CheckedBatch(NamedTuple):
     """A batch that has been checked: float32 arrays, and a bool mask."""
 
     observation: np.ndarray
@@ -28,7 +28,7 @@ class Lesson(NamedTuple):
     prior: np.ndarray | None
 
 
-def checked_lesson(batch: Any, weights: Any) -> Lesson:
+def checked_batch(batch: Any, weights: Any) -> CheckedBatch:
     """Accept a ``Batch``, named arrays, or a list of ``DecisionRecord``."""
     fields = _fields_of(batch)
     legal = check_array("legal", fields["legal"], dtype=bool)
@@ -44,7 +44,7 @@ def checked_lesson(batch: Any, weights: Any) -> Lesson:
     if observation.shape[:1] != (n,):
         raise InvalidValueError(f"observation has shape {observation.shape}: give {n} rows.")
     prior, weights = fields.get("prior"), np.ones(n) if weights is None else weights
-    return Lesson(
+    return CheckedBatch(
         observation,
         legal,
         target,

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from fragile_plan.checks import check_int
+from fragile_plan.learning.actors.rollouts import Transitions
 from fragile_plan.learning.arrays import check_array
 from fragile_plan.learning.frozen import Frozen
-from fragile_plan.learning.harvest import Consequences
 from fragile_plan.learning.replay.memory import RecordRing, ReplayMemory
 from fragile_plan.learning.returns import reward_to_go
 from fragile_plan.learning.settings import TrainingSettings
@@ -33,18 +33,18 @@ class ValueTargets(Stateful):
     def __init__(self, replay: RecordRing, settings: TrainingSettings) -> None:
         self._replay, self.settings = replay, settings
         # Row for row beside the replay.
-        self._consequences = ReplayMemory(replay.capacity, seed=0)
+        self._transitions = ReplayMemory(replay.capacity, seed=0)
         self._n_new = 0
         self.mean, self.spread = 0.0, 1.0
 
-    def add(self, consequences: Consequences) -> None:
+    def add(self, transitions: Transitions) -> None:
         """Take what followed the decisions that were just pushed: rows of ``n_envs`` each."""
-        if not len(self._consequences):
+        if not len(self._transitions):
             # The one value that, were it every state's, the returns would confirm.
-            going_on = self.settings.gamma * (1 - consequences.terminated.mean())
-            self.mean = float(consequences.reward.mean() / max(1 - going_on, 1e-3))
-        self._consequences.extend(consequences)
-        self._n_new += len(consequences.reward)
+            going_on = self.settings.gamma * (1 - transitions.terminated.mean())
+            self.mean = float(transitions.reward.mean() / max(1 - going_on, 1e-3))
+        self._transitions.extend(transitions)
+        self._n_new += len(transitions.reward)
 
     def refresh(self, network: Frozen) -> None:
         """Rewrite the replay's value targets, if enough of it is new."""
@@ -52,7 +52,7 @@ class ValueTargets(Stateful):
         if self._n_new < _NEW_SHARE * size:
             return
         self._n_new = 0
-        seen, after = self._replay.column("observation"), self._consequences.records()
+        seen, after = self._replay.column("observation"), self._transitions.records()
         parts = (after[start : start + _ROWS_AT_ONCE] for start in range(0, size, _ROWS_AT_ONCE))
         values = np.concatenate([network(part.observation, part.legal)[1] for part in parts])
         # The next row may be another actor's, and then does not continue this one.
@@ -72,7 +72,7 @@ class ValueTargets(Stateful):
 
     def _export(self) -> dict[str, Any]:
         return {
-            "consequences": self._consequences.state_dict(),
+            "consequences": self._transitions.state_dict(),
             "n_new": self._n_new,
             "units": [self.mean, self.spread],
         }
@@ -81,7 +81,7 @@ class ValueTargets(Stateful):
         mean, spread = check_array("units", state["units"], (2,)).tolist()
         return assign(
             self,
-            self._consequences.stage_state_dict(state["consequences"]),
+            self._transitions.stage_state_dict(state["consequences"]),
             _n_new=check_int("n_new", state["n_new"], minimum=0),
             mean=mean,
             spread=spread,

@@ -10,16 +10,16 @@ from gymnasium import spaces
 from fragile_plan.envs.make import from_recipe
 from fragile_plan.envs.workers import with_workers
 from fragile_plan.errors import InvalidValueError
-from fragile_plan.learning.actor import TaskActor
+from fragile_plan.learning.actors.game_actor import GameActor
+from fragile_plan.learning.actors.task_actor import TaskActor
+from fragile_plan.learning.actors.tasks import Tasks
 from fragile_plan.learning.arrays import check_array
 from fragile_plan.learning.frozen import Frozen, Params
-from fragile_plan.learning.games.actor import GameActor
 from fragile_plan.learning.games.base import Game
 from fragile_plan.learning.games.boards import ConnectFour, TicTacToe
 from fragile_plan.learning.games.matrix import MatrixGame
 from fragile_plan.learning.policies import Categorical, PolicyForm
 from fragile_plan.learning.settings import TrainingSettings
-from fragile_plan.learning.tasks import Tasks
 from fragile_plan.runs.checkpoint import env_source
 
 GAMES: dict[str, Callable[..., Game]] = {
@@ -37,7 +37,7 @@ def as_game(given: Any) -> Game | None:
     return built if isinstance(built, Game) else None
 
 
-class Arena:
+class Problem:
     """A game, or one or more environments, with the settings for training on them.
 
     Attributes:
@@ -122,7 +122,7 @@ class Arena:
 
 
 def from_source(source: Any) -> Any:
-    """Return the game or the tasks that ``Arena.source`` described."""
+    """Return the game or the tasks that ``Problem.source`` described."""
     if isinstance(source, dict):
         options = dict(source)
         return GAMES[options.pop("game")](**options)

@@ -1,4 +1,4 @@
-"""The playing half of a round: who plays what, here or on Ray, and who hears the results."""
+"""Who plays what, here or on Ray, and where the results are reported."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -7,17 +7,17 @@ import numpy as np
 
 from fragile_plan.checks import check_int
 from fragile_plan.kernels.random import make_key
-from fragile_plan.learning.arenas import Arena
+from fragile_plan.learning.actors.on_ray import RayActors, StorageClient, remote_storage
+from fragile_plan.learning.actors.problem import Problem
+from fragile_plan.learning.actors.rollouts import Opponents, Rollout
 from fragile_plan.learning.curricula.base import Curriculum
 from fragile_plan.learning.frozen import Frozen, Params
-from fragile_plan.learning.harvest import Harvest, Opponents
 from fragile_plan.learning.league import SELF_PLAY, League
-from fragile_plan.learning.ray_actors import RayCrew, StorageClient, remote_storage
 from fragile_plan.learning.stateful import Commit, Stateful, assign
 from fragile_plan.learning.storage import CentralActorStorage
 
 
-class Crew(Stateful):
+class ActorGroup(Stateful):
     """Hands out tasks or opponents, gathers the rounds played, and reports how they went.
 
     Attributes:
@@ -28,21 +28,22 @@ class Crew(Stateful):
     """
 
     storage: Any
+    _stored_type = "Crew"
 
     def __init__(
         self,
-        arena: Arena,
+        problem: Problem,
         freezer: Callable[[Any], Callable[[Params], Frozen]],
         curriculum: Curriculum,
         league: League | None,
         seed: int,
         on_ray: bool,
     ) -> None:
-        self._arena, self._freezer, self._seed, self._on_ray = arena, freezer, seed, on_ray
+        self._problem, self._freezer, self._seed, self._on_ray = problem, freezer, seed, on_ray
         self._curriculum, self._league = curriculum, league
         self._freeze = freezer(None)
-        self.actor = arena.new_actor(self._freeze, make_key(seed, "actor"))
-        self.remote: RayCrew | None = None
+        self.actor = problem.new_actor(self._freeze, make_key(seed, "actor"))
+        self.remote: RayActors | None = None
         # The state of each of Ray's actors after its last round, and the episodes that it ended.
         self._states: list[dict[str, Any]] = []
         self._n_ended: dict[int, int] = {}
@@ -67,57 +68,57 @@ class Crew(Stateful):
         """Whether a round is under way on Ray."""
         return self.remote is not None and len(self.remote.idle()) < self.remote.size
 
-    def gather(self, *, go_on: bool = True) -> Harvest:
+    def gather(self, *, go_on: bool = True) -> Rollout:
         """Return the next round. On Ray, its actor starts another at once if ``go_on``."""
         if not self._on_ray:
-            orders: Any = self._opponents() if self._league else self._curriculum.sample
-            harvest = self.actor.play(self.network, self.version, orders)
-            self._hear(harvest, orders)
-            return harvest
+            assignment: Any = self._opponents() if self._league else self._curriculum.sample
+            rollout = self.actor.play(self.network, self.version, assignment)
+            self._record(rollout, assignment)
+            return rollout
         remote = self.remote = self.remote or self._start_on_ray()
         if not self.busy:
             self._dispatch(remote)
-        actor, orders, harvest, state = remote.receive()
-        self._states[actor], self._n_ended[actor] = state, len(harvest.episodes)
-        self._hear(harvest, orders)
+        actor, assignment, rollout, state = remote.receive()
+        self._states[actor], self._n_ended[actor] = state, len(rollout.episodes)
+        self._record(rollout, assignment)
         if go_on:
             self._dispatch(remote)
-        return harvest
+        return rollout
 
-    def _start_on_ray(self) -> RayCrew:
+    def _start_on_ray(self) -> RayActors:
         handle = remote_storage(self._params, version=self.version, training_steps=self._n_steps)
         self.storage = StorageClient(handle)
-        remote = RayCrew(self._arena, self._freezer("cpu"), self.storage)
+        remote = RayActors(self._problem, self._freezer("cpu"), self.storage)
         self._states = self._states or [self.actor.state_dict()]
         for index in range(len(self._states), remote.size):
             seed = make_key(self._seed, "actor", index, self.version)
-            self._states.append(self._arena.new_actor(self._freeze, seed).state_dict())
+            self._states.append(self._problem.new_actor(self._freeze, seed).state_dict())
         return remote
 
-    def _dispatch(self, remote: RayCrew) -> None:
+    def _dispatch(self, remote: RayActors) -> None:
         for actor in remote.idle():
-            n_tasks = max(self._n_ended.get(actor, self._arena.settings.n_envs), 1)
+            n_tasks = max(self._n_ended.get(actor, self._problem.settings.n_envs), 1)
             if self._league:
-                orders: Any = self._opponents()
+                assignment: Any = self._opponents()
             else:
-                orders = [self._curriculum.sample() for _ in range(n_tasks)]
-            remote.send(actor, self._states[actor], orders)
+                assignment = [self._curriculum.sample() for _ in range(n_tasks)]
+            remote.send(actor, self._states[actor], assignment)
 
     def _opponents(self) -> Opponents:
         league: Any = self._league
-        names = [league.opponent(env) for env in range(self._arena.settings.n_envs)]
+        names = [league.opponent(env) for env in range(self._problem.settings.n_envs)]
         params = {name: league.params(name) for name in set(names) - {None}}
         return Opponents(np.array([SELF_PLAY if n is None else n for n in names]), params)
 
-    def _hear(self, harvest: Harvest, orders: Any) -> None:
-        temperature = self._arena.settings.temperature
-        for slot, task, reward, n_decisions, visit_entropy, scores in harvest.episodes:
+    def _record(self, rollout: Rollout, assignment: Any) -> None:
+        temperature = self._problem.settings.temperature
+        for slot, task, reward, n_decisions, visit_entropy, scores in rollout.episodes:
             self._curriculum.update(task, reward)
             if n_decisions:
                 self._curriculum.update_task_score(task, scores, n_decisions)
                 self.storage.store_experience(n_decisions, reward, temperature, visit_entropy)
-            if self._league and orders.names[slot] != SELF_PLAY:
-                self._league.record(slot, -np.sign(reward), opponent=orders.names[slot])
+            if self._league and assignment.names[slot] != SELF_PLAY:
+                self._league.record(slot, -np.sign(reward), opponent=assignment.names[slot])
 
     def close(self) -> None:
         """End Ray's actors. The next round starts new ones, which go on with their episodes."""

@@ -12,7 +12,7 @@ from fragile_plan.runs.settings import Settings
 from fragile_plan.states import StatesEnv
 
 
-class Votes(NamedTuple):
+class SearchResult(NamedTuple):
     """The outcome of a search at each of n roots.
 
     Attributes:
@@ -26,7 +26,7 @@ class Votes(NamedTuple):
     sims: np.ndarray
 
 
-class Planner:
+class GuidedSearch:
     """Runs a fresh swarm at each root, with ``guide`` as its model and critic."""
 
     def __init__(self, env: Environment, guide: Guide, settings: TrainingSettings, dt: int) -> None:
@@ -47,7 +47,7 @@ class Planner:
         )
         self._swarm = RecedingSearch(env, NetworkModel(guide, settings.exploration), options)
 
-    def plan(self, roots: StatesEnv, policy: np.ndarray, rng: np.random.Generator) -> Votes:
+    def plan(self, roots: StatesEnv, policy: np.ndarray, rng: np.random.Generator) -> SearchResult:
         """Search from ``roots``, where the network's policy is ``policy``."""
         swarm, guide, n_roots = self._swarm, self._guide, roots.n
         stream, seeds = int(rng.integers(2**62)), rng.integers(2**31, size=n_roots)
@@ -64,7 +64,7 @@ class Planner:
         first_actions = walkers.states.init_actions
         first_actions = first_actions.reshape(*voters.shape, *first_actions.shape[1:])
         nodes = np.sort(walkers.states.id_walkers.reshape(n_roots, -1), axis=1)
-        return Votes(
+        return SearchResult(
             guide.form.target(first_actions, voters),
             1 + np.count_nonzero(np.diff(nodes, axis=1), axis=1),
             (swarm.n_samples - spent + np.arange(n_roots)) // n_roots,

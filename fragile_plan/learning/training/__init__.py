@@ -1,0 +1,1 @@
+"""The learning half of a round: targets, losses and gradient steps."""
