@@ -12,6 +12,7 @@ from fragile_plan.envs.dynamics import Dynamics
 from fragile_plan.envs.function import Function
 from fragile_plan.envs.make import make_env
 from fragile_plan.envs.parallel import ParallelEnv, RayEnv
+from fragile_plan.envs.robots.dynamics import MujocoDynamics
 from fragile_plan.errors import (
     FileFormatError,
     FragilePlanError,
@@ -69,6 +70,7 @@ __all__ = [
     "MajorityDiscreteModel",
     "MinimizerWrapper",
     "Model",
+    "MujocoDynamics",
     "NormalContinuous",
     "ParallelEnv",
     "RayEnv",

@@ -21,6 +21,7 @@ class Environment(ABC):
     Attributes:
         action_space: The Gymnasium space of one walker's action.
         default_dt: Simulator steps to hold an action for, unless the user says otherwise.
+        keeps_dt: Whether ``default_dt`` is a control rate, which a planner must not lengthen.
         default_samples_per_step: The planning budget, unless the user says otherwise.
         max_episode_steps: The time limit, if any. See ``timed_out``.
         n_replayed: Steps repeated so far only to restore a state.
@@ -30,6 +31,7 @@ class Environment(ABC):
 
     action_space: gymnasium.Space[Any] | None = None
     default_dt: int = 1
+    keeps_dt: bool = False
     default_samples_per_step: int = 256
     max_episode_steps: int | None = None
     n_replayed: int = 0
@@ -151,18 +153,12 @@ class Environment(ABC):
             )
 
     def for_planning(self, threads: int | None = None) -> "Environment":
-        """Return the environment to look ahead on: this one, or a faster twin of it.
-
-        A twin takes this one's states through ``adopt``, and may differ from it by rounding.
-
-        Args:
-            threads: How many threads a native simulator may use. By default, one for each core.
-        """
+        """Return a copy that steps on at most ``threads`` threads, or itself if it uses none."""
         return self
 
-    def adopt(self, env_states: StatesEnv) -> StatesEnv:
-        """Return walkers of the environment whose ``for_planning`` gave this one, as its own."""
-        return env_states
+    def final_rewards(self, env_states: StatesEnv) -> np.ndarray | None:
+        """Return what it is worth to end a look-ahead at each state, (n,), if the task says."""
+        return None
 
     def checked(self, outcome: StatesEnv, batch_size: int) -> StatesEnv:
         """Return what ``reset`` or ``step`` gave in the standard types, without ``n_steps``."""

@@ -16,6 +16,7 @@ from fragile_plan.envs.adapters.general import GymnasiumAdapter
 from fragile_plan.envs.adapters.layers import all_layers
 from fragile_plan.envs.adapters.plangym import as_gymnasium
 from fragile_plan.envs.base import Environment
+from fragile_plan.envs.robots.stock import native_twin
 from fragile_plan.errors import FileFormatError, InvalidValueError, UnknownOptionError
 
 _KINDS = (
@@ -85,6 +86,8 @@ def _adapt(
     blueprint, name = Blueprint(env, factory), _name_of(env)
     if is_dead is None and not general and (twin := compiled_twin(env, blueprint, name)):
         return twin
+    if is_dead is None and not general and (robot := native_twin(env, blueprint, name)):
+        return robot
     if not general and is_bare_atari(env):
         return Atari(env, blueprint, name, is_dead)
     return GymnasiumAdapter(blueprint, name, is_dead, general)

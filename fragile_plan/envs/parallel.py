@@ -83,6 +83,7 @@ class PooledEnv(Environment):
 
     action_space: Any = _Delegate()
     default_dt: Any = _Delegate()
+    keeps_dt: Any = _Delegate()
     default_samples_per_step: Any = _Delegate()
     max_episode_steps: Any = _Delegate()
     n_replayed: Any = _Delegate()
@@ -218,6 +219,9 @@ class PooledEnv(Environment):
 
     def capture_state(self, live_env: Any) -> StatesEnv:
         return self.env.capture_state(live_env)
+
+    def final_rewards(self, env_states: StatesEnv) -> np.ndarray | None:
+        return self.env.final_rewards(env_states)
 
     def checked(self, outcome: StatesEnv, batch_size: int) -> StatesEnv:
         return self.env.checked(outcome, batch_size)

@@ -4,7 +4,7 @@ import contextlib
 import ctypes.util
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import gymnasium
@@ -50,7 +50,7 @@ def _render(simulator: Any, name: str) -> Any:
     try:
         is_mujoco = comes_from(simulator, "gymnasium.envs.mujoco")
         if is_mujoco and simulator.mujoco_renderer.viewer is None:
-            return _render_first_mujoco(simulator, name)
+            return render_first_mujoco(simulator.render, name)
         with _quiet_pygame():
             return simulator.render()
     except gymnasium.error.DependencyNotInstalled as error:
@@ -78,16 +78,16 @@ def _quiet_pygame() -> Iterator[None]:
             del os.environ[name]
 
 
-def _render_first_mujoco(simulator: Any, name: str) -> Any:
+def render_first_mujoco(render: Callable[[], Any], name: str) -> Any:
     """Open the OpenGL context. Gymnasium would try a window first, even with no display."""
     if not _is_headless() or "MUJOCO_GL" in os.environ:
-        return simulator.render()
+        return render()
     failure = None
     for backend, library in (("egl", "EGL"), ("osmesa", "OSMesa")):
         if ctypes.util.find_library(library):
             os.environ["MUJOCO_GL"] = backend
             try:
-                return simulator.render()
+                return render()
             except (ImportError, RuntimeError, AttributeError) as error:
                 failure = error
             finally:

@@ -1,0 +1,204 @@
+"""``MujocoDynamics``: any MuJoCo model and a cost, with no environment to write."""
+
+import contextlib
+import copy
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from fragile_plan.checks import check_int
+from fragile_plan.envs.actions import ActionFormat
+from fragile_plan.envs.adapters.rendering import render_first_mujoco
+from fragile_plan.envs.costs import BatchFunction, Costs
+from fragile_plan.envs.robots.native import NativeRobot
+from fragile_plan.envs.robots.simulator import BatchData, Simulator, mujoco, quiet
+from fragile_plan.errors import InvalidValueError
+from fragile_plan.states import StatesEnv
+
+_PICTURE_SIZE = 480
+# A step records each of its calls of mj_step, so this bounds the memory of the shortest rollout.
+_MOST_FRAME_SKIP = 1000
+# Fields of a model that only draw or name it, or are too large to compare at every decision.
+_NOT_PHYSICS = ("_", "mesh_", "bvh_", "oct_", "skin_", "tex_", "mat_", "light_", "cam_", "key_")
+
+
+class MujocoDynamics(NativeRobot):
+    """A MuJoCo model to plan in, whose actions are its controls.
+
+    The functions get ``after``, the states that a batch of steps reached: ``after.qpos``,
+    ``after.qvel`` and ``after.sensordata`` are (n, size), and so are ``act``, ``ctrl``,
+    ``mocap_pos``, ``mocap_quat``, ``userdata`` and ``time`` in their shapes. As after ``mj_step``,
+    sensors show the moment before its last call. An unstable simulation kills its walker.
+
+    Args:
+        model: An ``MjModel``, which is copied, or the path of an XML file.
+        cost: ``cost(after, actions)`` gives the cost of each step, (n,).
+        reward: Like ``cost``, with the other sign.
+        final_cost: ``final_cost(after)`` gives the cost of ending a look-ahead there, (n,).
+        is_dead: ``is_dead(after)`` gives the states to avoid, (n,) bool.
+        frame_skip: Calls of ``mj_step`` in one step.
+    """
+
+    default_samples_per_step = 1000
+    keeps_dt = True
+
+    def __init__(
+        self,
+        model: Any,
+        *,
+        cost: BatchFunction | None = None,
+        reward: BatchFunction | None = None,
+        final_cost: BatchFunction | None = None,
+        is_dead: BatchFunction | None = None,
+        frame_skip: int = 1,
+    ) -> None:
+        self._costs = Costs(cost, reward, final_cost, is_dead)
+        self.frame_skip = check_int("frame_skip", frame_skip)
+        if self.frame_skip > _MOST_FRAME_SKIP:
+            raise InvalidValueError(f"frame_skip={frame_skip}: use at most {_MOST_FRAME_SKIP}.")
+        self.model = _loaded(model)
+        self.name = self.model.names.partition(b"\0")[0].decode() or type(self).__name__
+        if not self.model.nu:
+            raise InvalidValueError(f"{self.name} has no controls: give it an <actuator>.")
+        limited = self.model.actuator_ctrllimited.astype(bool)[:, None]
+        low, high = np.where(limited, self.model.actuator_ctrlrange, [-np.inf, np.inf]).T
+        self.action_space = spaces.Box(low, high, dtype=np.float64)
+        self._actions = ActionFormat(self.action_space, self.name)
+        self._simulator = Simulator(self.model, ["sensordata"], self.frame_skip)
+        self._physics = _physics_of(self.model)
+        self.observation_space = spaces.Box(-np.inf, np.inf, self.reset().observs.shape[1:], float)
+
+    def _observe(self, data: BatchData) -> np.ndarray:
+        return np.concatenate([data.qpos, data.qvel, data.act], axis=1)
+
+    def _judge(self, before: BatchData, after: BatchData, actions: np.ndarray) -> tuple[Any, Any]:
+        return self._costs.rewards(after, actions), self._costs.deaths(after, len(after))
+
+    def _not_finite(self) -> InvalidValueError:
+        return self._costs.not_finite()
+
+    def final_rewards(self, env_states: StatesEnv) -> np.ndarray | None:
+        if self._costs.final_cost is None:
+            return None
+        rewards = self._costs.final_rewards(self._data_of(env_states.states), env_states.n)
+        finite = np.isfinite(rewards)
+        if not finite.any():
+            raise self._not_finite()
+        return np.where(finite, rewards, rewards[finite].min())
+
+    def reset(self, batch_size: int = 1, *, seed: int | None = None) -> StatesEnv:
+        """Return walkers at the model's first keyframe, or else at rest in its default pose."""
+        model = self._simulator.model
+        data = mujoco.MjData(model)
+        if model.nkey:
+            mujoco.mj_resetDataKeyframe(model, data, 0)
+        return self._as_root(self._walkers_at(data, 0, batch_size))
+
+    def act(self, env_states: StatesEnv, action: Any, dt: int) -> tuple[StatesEnv, int]:
+        walker, taken = super().act(env_states, action, dt)
+        return self._as_root(walker), taken
+
+    def _as_root(self, walkers: StatesEnv) -> StatesEnv:
+        """Refresh the sensors, so that a root is the same whether or not ``mj_forward`` ran."""
+        layout, data = self._simulator.layout, mujoco.MjData(self._simulator.model)
+        layout.write(walkers.states[0], data)
+        walkers.states[:, layout.n_state :] = layout.read(data, 0)[layout.n_state :]
+        return walkers
+
+    def capture(self, live_env: Any) -> StatesEnv:
+        walker, physics = self.capture_state(live_env), _physics_of(live_env.model)
+        if changed := [name for name, ours in self._physics.items() if physics[name] != ours]:
+            raise InvalidValueError(
+                f"The data's model is not the {self.name} that was planned for: its {changed[0]} "
+                "differs. Build the planner from that model, or pass approximate=True to plan with "
+                "these physics. A goal that moves should be a mocap body."
+            )
+        return walker
+
+    def capture_state(self, live_env: Any) -> StatesEnv:
+        if not isinstance(live_env, mujoco.MjData):
+            raise InvalidValueError(f"{self.name} plans from an MjData, and got {live_env!r}.")
+        for size in ("nq", "nv", "na", "nu", "nbody", "neq", "nmocap", "nuserdata", "nsensordata"):
+            ours, theirs = getattr(self.model, size), getattr(live_env.model, size)
+            if ours != theirs:
+                raise InvalidValueError(
+                    f"The data's model has {size}={theirs}, and {self.name} has {ours}: pass an "
+                    "MjData of that model."
+                )
+        walker = self._walkers_at(live_env, 0, 1)
+        if not np.isfinite(walker.observs).all():
+            raise InvalidValueError("The data's qpos, qvel or act is not finite: reset it first.")
+        return self._as_root(walker)
+
+    @property
+    def frames_per_second(self) -> float:
+        return 1 / (self.model.opt.timestep * self.frame_skip)
+
+    def draw(self, state: np.ndarray) -> np.ndarray:
+        with self._camera() as picture_of:
+            return picture_of(state)
+
+    def frames(self, seed: int, actions: np.ndarray, dts: np.ndarray) -> Iterator[np.ndarray]:
+        walker = self.reset()
+        with self._camera() as picture_of:
+            yield picture_of(walker.states[0])
+            for action in np.repeat(actions, np.asarray(dts, np.int64), axis=0):
+                walker, _ = self.act(walker, action, 1)
+                yield picture_of(walker.states[0])
+
+    @contextlib.contextmanager
+    def _camera(self) -> Iterator[Callable[[np.ndarray], np.ndarray]]:
+        """Yield a function from a row to its picture, by the model's first camera if it has one."""
+        from gymnasium.envs.mujoco.mujoco_rendering import MujocoRenderer  # noqa: PLC0415 (OpenGL)
+
+        model = copy.copy(self._simulator.model)  # Gymnasium writes the picture's size into it.
+        model.vis.global_.offwidth = model.vis.global_.offheight = size = _PICTURE_SIZE
+        data, camera = mujoco.MjData(model), 0 if model.ncam else -1
+        renderer = MujocoRenderer(model, data, width=size, height=size, camera_id=camera)
+
+        def render() -> Any:
+            return renderer.render("rgb_array")
+
+        def picture_of(row: np.ndarray) -> np.ndarray:
+            self._simulator.layout.write(row, data)
+            return np.array(render() if renderer.viewer else render_first_mujoco(render, self.name))
+
+        with contextlib.closing(renderer):
+            yield picture_of
+
+
+def _loaded(model: Any) -> Any:
+    if isinstance(model, mujoco.MjModel):
+        return model
+    if not isinstance(model, str | os.PathLike) or str(model).lstrip().startswith("<"):
+        raise InvalidValueError(
+            f"model={model!r:.60}: pass an MjModel or the path of an XML file. For XML text, use "
+            "mujoco.MjModel.from_xml_string; for an MjSpec, its compile()."
+        )
+    path = Path(model).expanduser()
+    if not path.is_file():
+        raise InvalidValueError(f"model={str(model)!r}: there is no such file in {Path.cwd()}.")
+    try:
+        with quiet():
+            return mujoco.MjModel.from_xml_path(str(path))
+    except ValueError as error:
+        raise InvalidValueError(f"MuJoCo cannot load {path}: {error}") from error
+
+
+def _physics_of(model: Any) -> dict[str, bytes]:
+    """Return the fields of a model and its options that a step may read."""
+    fields = {
+        name: getattr(part, name)
+        for part in (model, model.opt)
+        for name, member in vars(type(part)).items()
+        if isinstance(member, property) and not name.startswith(_NOT_PHYSICS)
+    }
+    return {
+        name: np.asarray(value).tobytes()
+        for name, value in fields.items()
+        if isinstance(value, np.ndarray | float | int) and not name.endswith("rgba")
+    }

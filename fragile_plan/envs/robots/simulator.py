@@ -1,0 +1,247 @@
+"""Rolling out a batch of MuJoCo states on threads, exactly as ``mj_step`` would one by one.
+
+It uses ``mujoco.batch``. The older ``mujoco.rollout`` does not return the solver's warm start, so
+a rollout that goes on from its last state differs from the real episode.
+"""
+
+import contextlib
+import copy
+import importlib.util
+import math
+import os
+import threading
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from fragile_plan.errors import InvalidValueError, MissingExtraError, import_extra
+from fragile_plan.pool.process import usable_cores
+
+
+class _Mujoco:
+    """Stands for the module until it is used, so that ours can be imported without it."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        module = import_extra("mujoco", "mujoco", "MujocoDynamics")
+        if not has_batch():
+            raise MissingExtraError(
+                f"MujocoDynamics needs mujoco 4.2, not {module.__version__}: pip install -U mujoco"
+            )
+        importlib.import_module("mujoco.batch")
+        return vars(self).setdefault(name, getattr(module, name))
+
+
+def has_batch() -> bool:
+    """Whether the MuJoCo that is installed has ``mujoco.batch``."""
+    return importlib.util.find_spec("mujoco.batch") is not None
+
+
+mujoco: Any = _Mujoco()
+# The fields of MjData that can be read from a state.
+_STATE_PARTS = ("time", "qpos", "qvel", "act", "ctrl", "mocap_pos", "mocap_quat", "userdata")
+# Simulations in one call. Where each needs an MjData of its own, there are fewer.
+_CAPACITY, _CAPACITY_WITH_DATA = 1024, 64
+# A forked child has none of its parent's threads, and would wait for ever to end them.
+_INHERITED: list[Any] = []
+
+
+class Layout:
+    """A row is the state that MuJoCo integrates, then ``outputs``, then the steps played.
+
+    Args:
+        model: The model.
+        outputs: Fields of ``MjData`` that a step leaves behind, such as ``sensordata``.
+    """
+
+    def __init__(self, model: Any, outputs: Sequence[str]) -> None:
+        data = mujoco.MjData(model)
+        self.outputs = tuple(outputs)
+        self.parts = int(mujoco.mjtState.mjSTATE_INTEGRATION)
+        self.n_state = mujoco.mj_stateSize(model, self.parts)
+        # Each part has one bit, and comes after those with lower bits.
+        bits = {name: getattr(mujoco.mjtState, f"mjSTATE_{name.upper()}") for name in _STATE_PARTS}
+        starts = {name: mujoco.mj_stateSize(model, int(bit) - 1) for name, bit in bits.items()}
+        end = self.n_state
+        for name in outputs:
+            starts[name], end = end, end + getattr(data, name).size
+        self.width = end + 1
+        self.shapes = {name: np.shape(getattr(data, name)) for name in starts}
+        self.columns = {k: slice(at, at + math.prod(self.shapes[k])) for k, at in starts.items()}
+
+    def read(self, data: Any, steps: int) -> np.ndarray:
+        """Return the row, (width,), of an ``MjData``."""
+        row = np.full(self.width, float(steps))
+        mujoco.mj_getState(data.model, data, row[: self.n_state], self.parts)
+        for name in self.outputs:
+            row[self.columns[name]] = getattr(data, name).reshape(-1)
+        return row
+
+    def write(self, row: np.ndarray, data: Any) -> None:
+        """Put an ``MjData`` in the state of a row, and work out where its shapes are."""
+        mujoco.mj_setState(data.model, data, row[: self.n_state], self.parts)
+        with quiet():
+            mujoco.mj_forward(data.model, data)
+
+
+class BatchData:
+    """Rows, (n, width), read by the names of ``MjData``: ``qpos`` is (n, nq), and so on."""
+
+    def __init__(self, layout: Layout, rows: np.ndarray) -> None:
+        self._layout, self._rows = layout, rows.view()
+        self._rows.flags.writeable = False
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getattr__(self, name: str) -> np.ndarray:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        layout = self._layout
+        if name not in layout.columns:
+            raise AttributeError(
+                f"A batch of MuJoCo states has no {name!r}, only {', '.join(layout.columns)}. "
+                "Add a sensor to the model for anything else."
+            )
+        return self._rows[:, layout.columns[name]].reshape(len(self), *layout.shapes[name])
+
+
+class _Log:
+    """MuJoCo has one log for the process. It stays off until the last thread has left."""
+
+    def __init__(self) -> None:
+        self._lock, self._n_inside = threading.Lock(), 0
+
+    @contextlib.contextmanager
+    def off(self) -> Iterator[None]:
+        with self._lock:
+            if not self._n_inside:
+                self._saved, silent = mujoco.MjLogConfig.get(), mujoco.MjLogConfig.get()
+                silent.logto_console = silent.logto_file = False
+                silent.set()
+            self._n_inside += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._n_inside -= 1
+                if not self._n_inside:
+                    self._saved.set()
+
+
+quiet = _Log().off
+
+
+def default_threads() -> int:
+    """Return the cores, or ``OMP_NUM_THREADS``, by which workers share them out."""
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    return min(int(limit), usable_cores()) if limit.isdecimal() and int(limit) else usable_cores()
+
+
+class Simulator:
+    """Steps rows of a ``Layout``. The threads start at the first rollout, in each process.
+
+    Args:
+        model: The model. Later changes to it are not seen.
+        outputs: As for ``Layout``. With ``cfrc_ext``, a rollout must be one step long.
+        frame_skip: Calls of ``mj_step`` in one step.
+        threads: By default, ``default_threads()``.
+    """
+
+    def __init__(
+        self, model: Any, outputs: Sequence[str], frame_skip: int, threads: int | None = None
+    ) -> None:
+        self.model, self.layout = copy.copy(model), Layout(model, outputs)
+        self.frame_skip, self.threads = frame_skip, threads
+        # mj_step leaves contact forces to mj_rnePostConstraint, which needs all of a step's data.
+        self.needs_forces = "cfrc_ext" in outputs
+        self._capacity = _CAPACITY_WITH_DATA if self.needs_forces else _CAPACITY
+        self._batch: Any = None
+        self._process, self._lock = os.getpid(), threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Simulator, (self.model, self.layout.outputs, self.frame_skip, self.threads)
+
+    def __del__(self) -> None:
+        if vars(self).get("_batch") is not None:
+            self._disown_after_fork()
+
+    def _disown_after_fork(self) -> None:
+        if self._process != os.getpid():
+            _INHERITED.append(self._batch)
+            self._batch, self._process, self._lock = None, os.getpid(), threading.Lock()
+
+    def close(self) -> None:
+        """End the threads."""
+        self._disown_after_fork()
+        with self._lock:
+            self._batch = None
+
+    def roll_out(self, rows: np.ndarray, controls: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Play ``controls``, (n, T, nu), from ``rows``, (n, width).
+
+        Returns:
+            The row after each step, (n, T, width), and how many steps were sound, (n,). The
+            next one was unstable, and the rows from there on mean nothing.
+        """
+        n, length = controls.shape[:2]
+        after, n_sound = np.empty((n, length, self.layout.width)), np.full(n, length)
+        after[..., -1] = rows[:, -1:] + np.arange(1, length + 1)
+        self._disown_after_fork()
+        with self._lock, quiet():
+            try:
+                if self._batch is None:
+                    threads = self.threads or default_threads()
+                    self._batch = mujoco.batch.Batch(
+                        self.model, self._capacity, threads, persistent=self.needs_forces
+                    )
+                    self._data = mujoco.MjData(self.model)
+                for first in range(0, n, self._capacity):
+                    at = slice(first, first + self._capacity)
+                    self._roll_out(rows[at], controls[at], after[at], n_sound[at])
+            except ValueError as error:  # Sleeping bodies, or a callback written in Python.
+                raise InvalidValueError(f"MuJoCo cannot step this in a batch: {error}") from error
+        return after, n_sound
+
+    def _roll_out(
+        self, rows: np.ndarray, controls: np.ndarray, after: np.ndarray, n_sound: np.ndarray
+    ) -> None:
+        simulations, layout, skip = self._batch, self.layout, self.frame_skip
+        n, length = controls.shape[:2]
+        simulations.state[:n], simulations.warning[:n] = rows[:, : layout.n_state], 0
+        records: dict[Any, np.ndarray] = {
+            name: np.empty((n, length * skip, *layout.shapes[name])) for name in layout.outputs
+        }
+        states = records[layout.parts] = np.empty((n, length * skip, layout.n_state))
+        held = np.repeat(controls, skip, axis=1)
+        failed = None
+        try:
+            simulations.rollout(length * skip, held, record=records, ids=np.arange(n), out=records)
+        except mujoco.batch.SimulationError as error:
+            failed = error.ids
+            _warn(simulations.error(int(failed[0])))
+        after[..., : layout.n_state] = states[:, skip - 1 :: skip]
+        for name in layout.outputs:
+            ends = records[name][:, skip - 1 :: skip]
+            after[..., layout.columns[name]] = ends.reshape(n, length, ends[0, 0].size)
+        for index in range(n if self.needs_forces else 0):
+            mujoco.mj_rnePostConstraint(self.model, simulations.get_data(index, self._data))
+            after[index, 0, layout.columns["cfrc_ext"]] = self._data.cfrc_ext.reshape(-1)
+        counts = simulations.warning[:n, :, 1]
+        if counts.any():
+            kinds = mujoco.mjtWarning
+            if counts[:, [int(kinds.mjWARN_CONTACTFULL), int(kinds.mjWARN_CNSTRFULL)]].any():
+                _warn("too many contacts or constraints. Raise <size memory=...> in the model")
+            # A simulation stops at a warning, and its last record is repeated from there.
+            stopped = counts.any(axis=1)
+            bits = after[stopped, :, : layout.n_state].view(np.int64)
+            n_sound[stopped] = (bits == bits[:, -1:]).all(axis=2).argmax(axis=1)
+        if failed is not None:
+            after[failed], n_sound[failed] = rows[failed, None], 0
+
+
+def _warn(cause: str) -> None:
+    warnings.warn(f"Walkers died where MuJoCo could not go on: {cause}.", stacklevel=1)
