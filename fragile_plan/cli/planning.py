@@ -37,6 +37,7 @@ _run_options = common.options(
     ),
     _env_options,
     common.workers_option,
+    common.number_option("--threads", "Threads that step MuJoCo. By default, one for each core."),
     common.checkpoint_options,
     common.out_option,
     common.video_option,
@@ -81,6 +82,7 @@ def _run(
     check_option_names(kind.__name__, more, kind._settings_type.names())
     typed = common.given(flags) | more
     running = common.running_options(workers, quiet, checkpoint, resume)
+    running |= common.given({"threads": typed.pop("threads", None)})
     built = _make(env, env_options)
     if resume is None:
         run = kind(built, **running | typed)

@@ -117,7 +117,7 @@ class Controller:
 
     def _chooses_dt(self) -> bool:
         settings = self.settings
-        free = settings.dt is None and self._env.default_dt == 1
+        free = settings.dt is None and self._env.default_dt == 1 and not self._env.keeps_dt
         budgeted = settings.keep_swarm and self._samples_per_step is not None
         return free and budgeted and isinstance(self.swarm.model, CorrelatedContinuous)
 

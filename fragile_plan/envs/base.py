@@ -22,6 +22,7 @@ class Environment(ABC):
         action_space: The Gymnasium space of one walker's action.
         default_dt: Simulator steps to hold an action for, unless the user says otherwise.
         keeps_dt: Whether ``default_dt`` is a control rate, which a planner must not lengthen.
+        has_final_rewards: Whether searches add ``final_rewards`` to the returns that they rank.
         default_samples_per_step: The planning budget, unless the user says otherwise.
         max_episode_steps: The time limit, if any. See ``timed_out``.
         n_replayed: Steps repeated so far only to restore a state.
@@ -32,6 +33,7 @@ class Environment(ABC):
     action_space: gymnasium.Space[Any] | None = None
     default_dt: int = 1
     keeps_dt: bool = False
+    has_final_rewards: bool = False
     default_samples_per_step: int = 256
     max_episode_steps: int | None = None
     n_replayed: int = 0
@@ -152,7 +154,7 @@ class Environment(ABC):
                 f"pass k moves for each walker, ({env_states.n}, k, ...) and ({env_states.n}, k)."
             )
 
-    def for_planning(self, threads: int | None = None) -> "Environment":
+    def with_threads(self, threads: int) -> "Environment":
         """Return a copy that steps on at most ``threads`` threads, or itself if it uses none."""
         return self
 

@@ -84,6 +84,7 @@ class PooledEnv(Environment):
     action_space: Any = _Delegate()
     default_dt: Any = _Delegate()
     keeps_dt: Any = _Delegate()
+    has_final_rewards: Any = _Delegate()
     default_samples_per_step: Any = _Delegate()
     max_episode_steps: Any = _Delegate()
     n_replayed: Any = _Delegate()

@@ -18,7 +18,7 @@ from fragile_plan.errors import FileFormatError, InvalidValueError
 from fragile_plan.runs import checkpoint
 from fragile_plan.runs.callbacks import ProgressBar, deferred
 from fragile_plan.runs.result import Result, html_summary, plain_summary
-from fragile_plan.runs.settings import Settings, Stops
+from fragile_plan.runs.settings import Settings, Stops, warn_unused
 
 _HISTORY_POINTS = 1024
 _COUNTING_STOPS = ("max_epochs", "max_steps", "max_samples", "max_seconds")
@@ -41,10 +41,20 @@ class Run(ABC):
         check_option_names(type(self).__name__, options, self._settings_type.names())
         self.settings = self._settings_type(**options)
         self.env = with_workers(env, self.settings.workers)
+        if self.settings.threads is not None:
+            self._limit_threads()
         self._owns_env = not isinstance(env, Environment)
         self._owns_workers = self.env is not env
         self._given_model = model
         self._clear_counters()
+
+    def _limit_threads(self) -> None:
+        workers = self.settings.workers
+        simulator = self.env if workers == 1 else self.env.unwrapped
+        if (twin := simulator.with_threads(self.settings.threads)) is simulator:
+            warn_unused(["threads"], f"on {simulator.name}, which MuJoCo's threads do not step")
+        else:
+            self.env = with_workers(twin, workers)
 
     @abstractmethod
     def reset(self) -> None:
@@ -238,12 +248,12 @@ class Run(ABC):
     def _arguments(self) -> dict[str, Any]:
         """Return the keyword arguments that build this run again."""
         options = self.settings.as_options()
-        for name in ("workers", "callbacks"):
+        for name in ("workers", "threads", "callbacks"):
             del options[name]
         return options | {"model": self._given_model}
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a checkpoint, atomically. Callbacks and workers are not part of it."""
+        """Write a checkpoint, atomically. Callbacks, workers and threads are not part of it."""
         checkpoint.write_checkpoint(
             path, self._file_kind, self.env, self._arguments(), self.state_dict()
         )
@@ -265,8 +275,8 @@ class Run(ABC):
             env: The environment, if it is your own and the file may not be unpickled.
             workers: As when building a run; the result does not depend on it.
             allow_pickle: Let the file run code. Only for files that you trust.
-            **options: ``callbacks``, ``show_pbar``, and likewise your own ``model``, ``critic``,
-                ``distance_function``, ``dt`` or ``root_model``.
+            **options: ``callbacks``, ``show_pbar``, ``threads``, and your own ``model``,
+                ``critic``, ``distance_function``, ``dt`` or ``root_model``.
         """
         built, arguments, state = checkpoint.read_checkpoint(
             path, cls._file_kind, env, allow_pickle, options

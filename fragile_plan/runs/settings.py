@@ -95,6 +95,7 @@ class Options(Stops, total=False):
     prune_tree: On
     seed: Annotated[int | None, Option(lambda _, seed: check_seed(seed))]
     workers: Annotated[int | Literal["ray"], Option(lambda _, count: check_workers(count), 1)]
+    threads: Count
     callbacks: Annotated[Sequence[Any], _optional(_check_callbacks)]
     show_pbar: On
 
@@ -184,7 +185,7 @@ class Settings:
     def described(self) -> dict[str, Any]:
         """Return the settings that shape a result as JSON values, with objects by name."""
         options = self.as_options()
-        for name in ("callbacks", "show_pbar", "workers"):
+        for name in ("callbacks", "show_pbar", "workers", "threads"):
             del options[name]
         return {name: _describe(value) for name, value in options.items()}
 

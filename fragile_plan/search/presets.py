@@ -98,13 +98,14 @@ def make_parts(
             selection = FollowLeaders(walkers, built, learnt)
     every_step = settings.preset == "classic" or walkers.traits.puzzle or settings.clone_interval
     ends_lines = settings.niching and settings.cloning and settings.prune_tree
+    final = env.final_rewards if env.has_final_rewards else None
     return Parts(
         model=built,
         dt=settings.dt or (ConstantDt(env.default_dt) if built_in else None),
         walkers=walkers,
         selection=selection,
         values=list(values),
-        critic=None if settings.critic is None else Critic(settings.critic),
+        critic=Critic(settings.critic, final) if final or settings.critic is not None else None,
         restarts=Backtracker if settings.backtrack else Restarts,
         clone_epochs=(settings.clone_interval or 1) if settings.cloning else NO_LIMIT,
         clone_steps=1 if every_step else _STEPS_BETWEEN_CLONING,

@@ -46,11 +46,12 @@ def add_up(values: Sequence[Value], env_states: StatesEnv) -> np.ndarray | None:
 class Critic(Value):
     """The user's function from observations, (n, ...), to values, (n,).
 
-    If it has an ``evaluate`` method, that gets the whole ``StatesEnv`` instead.
+    If it has an ``evaluate`` method, that gets the whole ``StatesEnv`` instead. The task's own
+    ``final_rewards`` are added to it, or stand alone if ``function`` is None.
     """
 
-    def __init__(self, function: Any) -> None:
-        self._function = function
+    def __init__(self, function: Any, final_rewards: Any = None) -> None:
+        self._function, self._final_rewards = function, final_rewards
 
     @property
     def discount(self) -> float:
@@ -59,6 +60,12 @@ class Critic(Value):
         return check_float("The critic's discount", discount, maximum=1, above=0)
 
     def estimate(self, env_states: StatesEnv) -> np.ndarray:
+        values = 0.0 if self._function is None else self._ask(env_states)
+        if self._final_rewards is not None:
+            values = values + self._final_rewards(env_states)
+        return np.where(env_states.oobs | env_states.terminals, 0.0, values)
+
+    def _ask(self, env_states: StatesEnv) -> np.ndarray:
         evaluate = getattr(self._function, "evaluate", None)
         found = evaluate(env_states) if evaluate else self._function(env_states.observs)
         values = np.asarray(found, float)
@@ -67,7 +74,7 @@ class Critic(Value):
                 f"The critic returned shape {values.shape}: return one value for each walker, "
                 f"shape ({env_states.n},)."
             )
-        return np.where(env_states.oobs | env_states.terminals, 0.0, values.reshape(-1))
+        return values.reshape(-1)
 
     def appraise(self, walkers: Walkers, tree: Tree) -> None:
         """Set the walkers' ``estimates``, by which they rank: return plus value.

@@ -57,6 +57,7 @@ class MujocoDynamics(NativeRobot):
         frame_skip: int = 1,
     ) -> None:
         self._costs = Costs(cost, reward, final_cost, is_dead)
+        self.has_final_rewards = final_cost is not None
         self.frame_skip = check_int("frame_skip", frame_skip)
         if self.frame_skip > _MOST_FRAME_SKIP:
             raise InvalidValueError(f"frame_skip={frame_skip}: use at most {_MOST_FRAME_SKIP}.")
@@ -153,7 +154,7 @@ class MujocoDynamics(NativeRobot):
     @contextlib.contextmanager
     def _camera(self) -> Iterator[Callable[[np.ndarray], np.ndarray]]:
         """Yield a function from a row to its picture, by the model's first camera if it has one."""
-        from gymnasium.envs.mujoco.mujoco_rendering import MujocoRenderer  # noqa: PLC0415 (OpenGL)
+        from gymnasium.envs.mujoco.mujoco_rendering import MujocoRenderer
 
         model = copy.copy(self._simulator.model)  # Gymnasium writes the picture's size into it.
         model.vis.global_.offwidth = model.vis.global_.offheight = size = _PICTURE_SIZE

@@ -49,12 +49,10 @@ class NativeRobot(Environment):
         states = np.tile(row, (check_int("batch_size", batch_size), 1))
         return StatesEnv(batch_size, states=states, observs=self._observe(self._data_of(states)))
 
-    def for_planning(self, threads: int | None = None) -> Self:
-        if threads is not None:
-            threads = min(check_int("threads", threads), usable_cores())
+    def with_threads(self, threads: int) -> Self:
         twin = copy.copy(self)
         twin._simulator = copy.copy(self._simulator)
-        twin._simulator.threads = threads
+        twin._simulator.threads = min(threads, usable_cores())
         return twin
 
     def step(self, model_states: StatesModel, env_states: StatesEnv) -> StatesEnv:
