@@ -19,6 +19,7 @@ from fragile_plan.errors import (
     InexactEnvironmentError,
     WorkerError,
 )
+from fragile_plan.files.moved import keep_old_names as _keep_old_names
 from fragile_plan.models.base import Model
 from fragile_plan.models.continuous import ContinuousUniform, NormalContinuous
 from fragile_plan.models.discrete import BinarySwap, DiscreteUniform
@@ -35,6 +36,8 @@ if TYPE_CHECKING:
     from fragile_plan.islands.islands import Islands
     from fragile_plan.learning import ExpertIteration
     from fragile_plan.optimize import FunctionMapper, MinimizerWrapper, minimize, scipy_method
+
+_keep_old_names()
 
 # These need SciPy's optimisers or PyTorch, which take longer to import than all the rest.
 _LAZY = {

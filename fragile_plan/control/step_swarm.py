@@ -182,6 +182,10 @@ class StepSwarm(Run):
         """Simulator steps spent searching since the last reset."""
         return self._controller.budget.spent
 
+    @n_samples.setter
+    def n_samples(self, n_samples: int) -> None:
+        self._controller.budget.spent = n_samples
+
     @property
     def stochastic(self) -> bool:
         """Whether chance has been seen to matter."""
@@ -219,6 +223,9 @@ class StepSwarm(Run):
 
     def _plan(self) -> tuple[np.ndarray, np.ndarray]:
         return np.array(self._actions), np.array(self._dts, dtype=np.int64)
+
+    def _traits(self) -> dict[str, bool]:
+        return self.walkers.traits.described()
 
     def state_dict(self) -> dict[str, Any]:
         state = super().state_dict() | self._controller.state_dict()

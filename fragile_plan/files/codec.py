@@ -5,7 +5,6 @@ node. Nodes use up the raw bytes in order, so no index can ask for more memory t
 """
 
 import math
-import pickle
 import re
 from collections import OrderedDict, deque
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ import cloudpickle
 import numpy as np
 
 from fragile_plan.errors import FileFormatError, InvalidValueError
+from fragile_plan.files.moved import unpickle
 
 _SEQUENCES: dict[str, Any] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
 _MAPPINGS: dict[str, Any] = {"dict": dict, "OrderedDict": OrderedDict}
@@ -230,7 +230,7 @@ class Decoder:
                 "If you trust the file, pass allow_pickle=True."
             )
         try:
-            return pickle.loads(data)
+            return unpickle(data)
         except Exception as error:
             reason = f"unpickling it failed with {type(error).__name__}: {error}"
             if optional:

@@ -169,6 +169,8 @@ def _read_header(file: BinaryIO, path: PathLike) -> _Header:
         raise FileFormatError(f"{path} is damaged: its header does not match its checksum.")
     if layout > _LAYOUT:
         raise _newer(path, f"container layout {layout}", _LAYOUT)
+    if not version:
+        raise FileFormatError(f"{path} is damaged: no format has the version 0.")
     return _Header(kind.rstrip(b"\0").decode("ascii", "replace"), version, index_size, data_size)
 
 
@@ -190,5 +192,5 @@ def _check_body(file: BinaryIO, path: PathLike, header: _Header) -> None:
 def _newer(path: PathLike, found: str, newest: int) -> FileFormatError:
     return FileFormatError(
         f"{path} is from a newer release: it has {found}, and this one reads up to {newest}. "
-        "Upgrade with: pip install --upgrade fragile_plan"
+        "Upgrade: in a newer copy of the source, run: pip install ."
     )

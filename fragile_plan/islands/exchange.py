@@ -78,6 +78,7 @@ class Report(NamedTuple):
     observation: np.ndarray
     actions: np.ndarray
     dts: np.ndarray
+    traits: dict[str, bool]
 
 
 def freeze(state: dict[str, Any]) -> bytes:
@@ -116,4 +117,5 @@ def run_round(island: Any, order: Order) -> Report:
         result.observation,
         result.actions,
         result.dts,
+        result.traits,
     )

@@ -32,6 +32,11 @@ from fragile_plan.runs.settings import Options
 _ISLAND_STOPS = ("max_steps", "reward_limit", "patience")
 _MINIMISING = {"minimize": True, "accumulate_rewards": False}
 _START_OPTIONS = ("x0", "start_same_pos")
+# The keys under which the fields of a ``Report`` are saved, in their order.
+_STORED = (
+    *("frozen", "emigrants", "standing", "stop_reason", "epoch", "n_samples", "n_replayed"),
+    *("reward", "observation", "actions", "dts", "traits"),
+)
 
 
 class Islands(Run):
@@ -212,6 +217,9 @@ class Islands(Run):
         best = self._best()
         return best.actions, best.dts
 
+    def _traits(self) -> dict[str, bool]:
+        return self._best().traits
+
     def _own_options(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("n_islands", "interval", "n_migrants")}
 
@@ -224,14 +232,18 @@ class Islands(Run):
         return super()._arguments() | self._own_options() | self._start | {"timeout": self.timeout}
 
     def state_dict(self) -> dict[str, Any]:
-        islands = [report._asdict() | {"frozen": thaw(report.frozen)} for report in self._reports]
+        islands = [
+            dict(zip(_STORED, (thaw(frozen), *rest), strict=True))
+            for frozen, *rest in self._reports
+        ]
         return super().state_dict() | {"islands": islands, "halted": self._halted}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         self._halted = state["halted"]
         self._reports = [
-            Report(**island | {"frozen": freeze(island["frozen"])}) for island in state["islands"]
+            Report(freeze(island["frozen"]), *(island[key] for key in _STORED[1:]))
+            for island in state["islands"]
         ]
 
     def close(self) -> None:

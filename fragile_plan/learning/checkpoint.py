@@ -4,18 +4,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from fragile_plan.errors import FileFormatError
-from fragile_plan.files.container import (
-    OptionalPickle,
-    PathLike,
-    Unloaded,
-    read_container,
-    write_container,
-)
+from fragile_plan.files.container import OptionalPickle, PathLike, Unloaded
+from fragile_plan.files.formats import Format
 from fragile_plan.learning.actors.problem import from_source
 from fragile_plan.learning.curricula.factory import make_curriculum
 
-KIND = "training checkpoint"
-_VERSION = 1
+# The parts of its ``state`` have versions and migrations of their own: see ``Stateful``.
+TRAINING = Format("training checkpoint")
 # The parts that may be the user's own objects, and so may need pickle.
 _PARTS = ("env_or_tasks", "curriculum", "network")
 
@@ -23,15 +18,14 @@ _PARTS = ("env_or_tasks", "curriculum", "network")
 def write_checkpoint(path: PathLike, parts: Mapping[str, Any], state: dict[str, Any]) -> None:
     """Save the state, and each of ``_PARTS`` as a recipe or an object."""
     content = {name: OptionalPickle(parts[name]) for name in _PARTS}
-    write_container(path, KIND, _VERSION, content | {"state": state})
+    TRAINING.write(path, content | {"state": state})
 
 
 def read_state(path: PathLike, allow_pickle: bool = False) -> dict[str, Any]:
     """Return the content of a checkpoint, whose ``state`` is for ``load_state_dict``."""
-    _, content = read_container(path, KIND, newest_version=_VERSION, allow_pickle=allow_pickle)
-    if not isinstance(content, dict) or {*_PARTS, "state"} - content.keys():
-        raise FileFormatError(f"{path} does not hold a whole {KIND}.")
-    return content
+    content = TRAINING.read(path, allow_pickle)
+    with TRAINING.unpacking(path):
+        return {name: content[name] for name in (*_PARTS, "state")}
 
 
 def _first_unloaded(part: Any) -> Unloaded | None:
@@ -52,13 +46,11 @@ def read_checkpoint(
                 f"{path} needs {part.what}: {part.reason}. Pass {name}= to load(), or "
                 "allow_pickle=True if you trust the file."
             )
-    try:
+    with TRAINING.unpacking(path):
         if "env_or_tasks" in parts:
             parts["env_or_tasks"] = from_source(parts["env_or_tasks"])
         if isinstance(parts.get("curriculum"), dict):
             parts["curriculum"] = make_curriculum(**parts["curriculum"])
         options = dict(content["state"]["settings"])
         del options["env_names"]
-    except (LookupError, TypeError) as error:
-        raise FileFormatError(f"{path} does not hold a whole {KIND}: {error!r}") from error
     return options | dict(given) | parts, content["state"]

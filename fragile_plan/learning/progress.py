@@ -42,7 +42,16 @@ class Progress(Stateful):
         return {}
 
     def _export(self) -> dict[str, Any]:
-        return {name.lstrip("_"): copy.deepcopy(value) for name, value in vars(self).items()}
+        return {
+            "n_rounds": self.n_rounds,
+            "n_episodes": self.n_episodes,
+            "episodes_asked": self.episodes_asked,
+            "seconds": self.seconds,
+            "best_score": self.best_score,
+            "history": copy.deepcopy(self.history),
+            "n_reports": self._n_reports,
+            "stride": self._stride,
+        }
 
     def _stage(self, state: Mapping[str, Any]) -> Commit:
         counts = ("n_rounds", "n_episodes", "episodes_asked", "_n_reports")

@@ -8,8 +8,6 @@ import numpy as np
 
 from fragile_plan.errors import InvalidValueError
 
-STATE_VERSION = 1
-
 Commit = Callable[[], None]
 """Applies a state that has passed every check, and so cannot fail."""
 
@@ -19,6 +17,8 @@ class Stateful(ABC):
 
     # The type that saved states name, where that is not the class's own name.
     _stored_type: ClassVar[str | None] = None
+    # The first turns a state of version 1 into one of version 2, and so on.
+    _migrations: ClassVar[tuple[Callable[[dict[str, Any]], dict[str, Any]], ...]] = ()
 
     @abstractmethod
     def _settings(self) -> dict[str, Any]:
@@ -34,7 +34,10 @@ class Stateful(ABC):
 
     def state_dict(self) -> dict[str, Any]:
         """Return a copy of the state, from which an equal object goes on with the same draws."""
-        header = {"version": STATE_VERSION, "type": self._stored_type or type(self).__name__}
+        header = {
+            "version": len(self._migrations) + 1,
+            "type": self._stored_type or type(self).__name__,
+        }
         return header | {"settings": self._settings()} | self._export()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -45,7 +48,11 @@ class Stateful(ABC):
         """Check a state and return the function that applies it, to load several as one."""
         name = type(self).__name__
         try:
-            expected = {"version": STATE_VERSION, "type": self._stored_type or name}
+            stored = self._stored_type or name
+            for version, migrate in enumerate(self._migrations, 1):
+                if (state["type"], state["version"]) == (stored, version):
+                    state = migrate(dict(state)) | {"version": version + 1}
+            expected = {"version": len(self._migrations) + 1, "type": stored}
             _require_equal(name, {key: state[key] for key in expected}, expected)
             _require_equal(name, state["settings"], self._settings())
             return self._stage(state)

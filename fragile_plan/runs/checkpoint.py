@@ -2,20 +2,21 @@
 
 import dataclasses
 import os
+import reprlib
 from typing import Any
 
 from fragile_plan.envs.base import Environment
 from fragile_plan.envs.make import from_recipe, make_env
 from fragile_plan.errors import FileFormatError, InvalidValueError
-from fragile_plan.files.container import OptionalPickle, Unloaded, read_container, write_container
+from fragile_plan.files.container import OptionalPickle, Unloaded
 from fragile_plan.models.continuous import ContinuousUniform, NormalContinuous
 from fragile_plan.models.discrete import BinarySwap, DiscreteUniform
 from fragile_plan.models.dt import ConstantDt, GaussianDt, UniformDt
 from fragile_plan.population.walkers import Population
 from fragile_plan.root_models import FollowBestModel, MajorityDiscreteModel
+from fragile_plan.runs.migrations import FORMATS
 from fragile_plan.states import StatesEnv, StatesModel, StatesWalkers
 
-_VERSION = 1
 _MODELS = (DiscreteUniform, BinarySwap, ContinuousUniform, NormalContinuous)
 _PLAIN = (ConstantDt, UniformDt, GaussianDt, FollowBestModel, MajorityDiscreteModel)
 # The only classes that a file can have built without pickle.
@@ -25,6 +26,19 @@ _BUILT_IN: dict[str, Any] = {cls.__name__: cls for cls in (*_MODELS, *_PLAIN)}
 def env_source(env: Environment) -> dict[str, Any] | Environment:
     """Return the recipe of ``env``, or failing that the environment without its workers."""
     return env.recipe() or env.unwrapped
+
+
+def checked_source(source: Any) -> dict[str, Any] | Environment | Unloaded:
+    """Return what a file holds in the place of ``env_source``, if it can be that.
+
+    ``make_env`` would import the module that a text names, so no text from a file may reach it.
+    """
+    if isinstance(source, dict | Environment | Unloaded):
+        return source
+    raise FileFormatError(
+        f"The file's environment is {reprlib.repr(source)}, which no release saves, and a file may "
+        "not import a module. Do not trust it."
+    )
 
 
 def write_checkpoint(
@@ -41,18 +55,20 @@ def write_checkpoint(
         "arguments": {name: _encode(value, env) for name, value in arguments.items()},
         "state": state,
     }
-    write_container(path, kind, _VERSION, content)
+    FORMATS[kind].write(path, content)
 
 
 def read_checkpoint(
     path: str | os.PathLike[str], kind: str, env: Any, allow_pickle: bool, given: dict[str, Any]
 ) -> tuple[Environment, dict[str, Any], dict[str, Any]]:
     """Return the environment, arguments and state. What is ``given`` replaces what was saved."""
-    _, content = read_container(path, kind, newest_version=_VERSION, allow_pickle=allow_pickle)
-    if not isinstance(content, dict) or {"env_name", "env", "arguments", "state"} - set(content):
-        raise FileFormatError(f"{path} does not hold a whole {kind}.")
-    saved = {name: value for name, value in content["arguments"].items() if name not in given}
-    source = content["env"] if env is None else env
+    content = FORMATS[kind].read(path, allow_pickle)
+    with FORMATS[kind].unpacking(path):
+        saved = {name: value for name, value in content["arguments"].items() if name not in given}
+        source = checked_source(content["env"]) if env is None else env
+        env_name, state = content["env_name"], dict(content["state"])
+        if saved.keys() & {"env", "workers"} or not all(map(str.isidentifier, saved)):
+            raise KeyError(*saved)
     for name, value in (saved | {"env": source}).items():
         if isinstance(value, Unloaded):
             raise FileFormatError(
@@ -60,12 +76,13 @@ def read_checkpoint(
                 "allow_pickle=True if you trust the file."
             )
     built = from_recipe(source) if isinstance(source, dict) else make_env(source)
-    if built.name != content["env_name"]:
+    if built.name != env_name:
         raise InvalidValueError(
-            f"{path} was saved on {content['env_name']}, not {built.name}. Pass that environment."
+            f"{path} was saved on {env_name}, not {built.name}. Pass that environment."
         )
-    arguments = {name: _decode(value, built) for name, value in saved.items()}
-    return built, arguments | given, content["state"]
+    with FORMATS[kind].unpacking(path):
+        arguments = {name: _decode(value, built) for name, value in saved.items()}
+    return built, arguments | given, state
 
 
 def _encode(value: Any, env: Environment) -> Any:
@@ -85,7 +102,7 @@ def _encode(value: Any, env: Environment) -> Any:
 def _decode(value: Any, env: Environment) -> Any:
     if not (isinstance(value, dict) and "built_in" in value):
         return value
-    return _BUILT_IN[value["built_in"]](*[env] * value["takes_env"], **value["arguments"])
+    return _BUILT_IN[value["built_in"]](*[env] * bool(value["takes_env"]), **value["arguments"])
 
 
 def pack_env_states(env: Environment, env_states: StatesEnv) -> dict[str, Any]:

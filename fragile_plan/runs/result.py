@@ -2,6 +2,7 @@
 
 import dataclasses
 import html
+import numbers
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,11 +12,29 @@ import numpy as np
 
 from fragile_plan.envs.base import Environment
 from fragile_plan.envs.make import from_recipe, make_env
-from fragile_plan.errors import FileFormatError, InvalidValueError
-from fragile_plan.files.container import OptionalPickle, Unloaded, read_container, write_container
+from fragile_plan.errors import InvalidValueError
+from fragile_plan.files.container import OptionalPickle, Unloaded
 from fragile_plan.files.video import write_video
+from fragile_plan.runs.checkpoint import checked_source
+from fragile_plan.runs.migrations import RESULT
 
-_KIND, _VERSION = "result", 1
+# The key of each field in a file, and its type. A change here takes a migration.
+_STORED: dict[str, Any] = {
+    "reward": numbers.Real,
+    "actions": np.ndarray,
+    "dts": np.ndarray,
+    "observation": np.ndarray,
+    "n_samples": numbers.Integral,
+    "n_replayed": numbers.Integral,
+    "n_epochs": numbers.Integral,
+    "seconds": numbers.Real,
+    "stop_reason": str,
+    "seed": numbers.Integral,
+    "settings": dict,
+    "env_name": str,
+    "history": np.ndarray,
+    "traits": dict,
+}
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
@@ -39,6 +58,8 @@ class Result:
         settings: The options of the run.
         env_name: The environment's id or class.
         history: (points, 2) samples spent and best reward, thinned out on long runs.
+        traits: What the run found out about the task: ``puzzle``, ``living_costs`` and
+            ``stochastic``. Empty for a function.
     """
 
     reward: float
@@ -54,8 +75,12 @@ class Result:
     settings: dict[str, Any]
     env_name: str
     history: np.ndarray
+    traits: dict[str, bool] = dataclasses.field(default_factory=dict)
     # A recipe for the environment, or failing that the environment.
     _source: dict[str, Any] | Environment | Unloaded
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"traits": {}} | state)  # A user's pickle may be from before them.
 
     @property
     def interrupted(self) -> bool:
@@ -107,9 +132,9 @@ class Result:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the result to ``path``, atomically."""
-        content = self._public_fields()
+        content = {key: getattr(self, key) for key in _STORED}
         source = None if isinstance(self._source, Unloaded) else self._source
-        write_container(path, _KIND, _VERSION, content | {"env": OptionalPickle(source)})
+        RESULT.write(path, content | {"env": OptionalPickle(source)})
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, allow_pickle: bool = False) -> "Result":
@@ -117,26 +142,23 @@ class Result:
 
         That is needed only to replay an environment of your own without passing it in.
         """
-        _, content = read_container(path, _KIND, newest_version=_VERSION, allow_pickle=allow_pickle)
-        try:
-            source = content.pop("env") or Unloaded("the environment", "it was not saved")
-            return cls(**content, _source=source)
-        except (AttributeError, KeyError, TypeError) as error:
-            raise FileFormatError(f"{path} does not hold a whole result: {error}") from error
-
-    def _public_fields(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        content = RESULT.read(path, allow_pickle)
+        with RESULT.unpacking(path):
+            for key, kind in _STORED.items():
+                if not isinstance(content[key], kind):
+                    raise TypeError(f"{key} is of type {type(content[key]).__name__}")
+            source = content["env"] or Unloaded("the environment", "it was not saved")
+            return cls(**{key: content[key] for key in _STORED}, _source=checked_source(source))
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Result):
             return NotImplemented
-        theirs = other._public_fields()
+        compared = _STORED.keys() - {"seconds", "n_replayed"}
         return all(
-            np.array_equal(value, theirs[name], equal_nan=value.dtype.kind == "f")
-            if isinstance(value, np.ndarray)
-            else value == theirs[name]
-            for name, value in self._public_fields().items()
-            if name not in ("seconds", "n_replayed")
+            np.array_equal(ours, theirs, equal_nan=ours.dtype.kind == "f")
+            if isinstance(ours, np.ndarray)
+            else ours == theirs
+            for ours, theirs in ((getattr(self, name), getattr(other, name)) for name in compared)
         )
 
     def __repr__(self) -> str:
@@ -145,7 +167,7 @@ class Result:
         return f"Result({plain_summary({name: figures[name] for name in shown})})"
 
     def _repr_html_(self) -> str:
-        return html_summary("Result", self.summary())
+        return html_summary("Result", self.summary() | self.traits)
 
 
 def _format(value: Any) -> str:
@@ -161,7 +183,7 @@ def _cell(name: str, value: Any) -> str:
     if isinstance(value, str):
         return html.escape(value)
     # A seed is a name to copy, not an amount.
-    if isinstance(value, int) and name != "seed":
+    if type(value) is int and name != "seed":
         return f"{value:,}"
     return f"{value:.2f}" if name == "seconds" else html.escape(_format(value))
 

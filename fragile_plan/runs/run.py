@@ -223,8 +223,13 @@ class Run(ABC):
             settings=self.settings.described(),
             env_name=self.env.name,
             history=np.array(self._history + [last] * (self._history[-1:] != [last])),
+            traits=self._traits(),
             _source=checkpoint.env_source(self.env),
         )
+
+    def _traits(self) -> dict[str, bool]:
+        """Return what the run has found out about its task."""
+        return {}
 
     def state_dict(self) -> dict[str, Any]:
         """Return all that changes during a run, as arrays and plain values."""

@@ -113,6 +113,15 @@ class Swarm(Run):
         """The size of the swarm."""
         return self.search.n_walkers
 
+    @n_walkers.setter
+    def n_walkers(self, n_walkers: int) -> None:
+        self.search.n_walkers = n_walkers
+
+    # Attributes of the first release. A search for a point has none of them.
+    dt = property(lambda self: getattr(self.search, "dt", None))
+    clone_interval = property(lambda self: getattr(self.search, "clone_interval", 1))
+    rolled_over = property(lambda self: getattr(self.search, "rolled_over", False))
+
     @property
     def depth(self) -> int:
         """Moves on a running walker's path. Unlike ``epoch``, it falls on backtracking."""
@@ -158,6 +167,9 @@ class Swarm(Run):
 
     def _plan(self) -> tuple[np.ndarray, np.ndarray]:
         return self.search.plan()
+
+    def _traits(self) -> dict[str, bool]:
+        return self.walkers.traits.described() if isinstance(self.search, BestPathSearch) else {}
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | self.search.state_dict()

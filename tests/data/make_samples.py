@@ -1,18 +1,10 @@
-"""Write one small file of each format, which the tests must be able to open for ever.
+"""How the files *-v1.fmc beside this one were made. They are never written again."""
 
-    python -m tests.data.make_samples [--force]
-
-A file that exists is left alone: once released, it stands for the files that users have. When a
-format gets a new version, raise VERSION and keep the old files.
-"""
-
-import sys
 from pathlib import Path
 
 import fragile_plan as fp
 
 FOLDER = Path(__file__).parent
-VERSION = 1
 EPOCHS = 4
 _OPTIONS = {"seed": 0, "max_epochs": EPOCHS, "show_pbar": False}
 
@@ -52,12 +44,5 @@ SAMPLES = {
 }
 
 
-def write_sample(name, folder, force=False):
-    path = Path(folder, f"{name}-v{VERSION}.fmc")
-    if force or not path.exists():
-        SAMPLES[name]().save(path)
-
-
-if __name__ == "__main__":
-    for name in SAMPLES:
-        write_sample(name, FOLDER, force="--force" in sys.argv)
+def write_sample(name, folder):
+    SAMPLES[name]().save(Path(folder, f"{name}.fmc"))

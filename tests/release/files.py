@@ -96,6 +96,10 @@ def wrapped(name, module):
     return build
 
 
+def consulting(env):
+    return swarm(env, lambda: {"model": own.Consulting(made(env))}, n_walkers=2, max_epochs=2)
+
+
 def guides():
     agent = TRAININGS["training"]()
     return {"model": agent.model, "critic": agent.critic}
@@ -142,6 +146,18 @@ RUNS = {
         SWING, lambda: {"model": own.Trembling(made(SWING), scale=0.5)}
     ),
     "swarm-own-model-class": swarm(SWING, lambda: {"model": fp.ContinuousUniform}),
+    **{
+        f"swarm-own-consulting-{name}": consulting(env)
+        for name, env in {
+            "cartpole": POLE,
+            "pendulum": SWING,
+            "car": CAR,
+            "continuous-car": "MountainCarContinuous-v0",
+            "acrobot": "Acrobot-v1",
+            "lake": LAKE,
+            "atari": PACMAN,
+        }.items()
+    },
     "swarm-own-guides": swarm(POLE, guides),
     "swarm-script-batched": swarm(
         own.Line, lambda: {"model": own.Tossing(own.Line())}, by_value=True

@@ -88,6 +88,23 @@ class PushWithTheMotion(fp.Model):
         return fp.StatesModel(actions=np.where(speeds > 0, 2, 0), dt=2)
 
 
+class Consulting(fp.Model):
+    """Keeps the environment and tries its moves there, so its pickle holds a working adapter."""
+
+    def __init__(self, env):
+        self.env = env
+
+    def predict(self, *, env_states, model_states, walkers_states, rng):
+        space, n = self.env.action_space, env_states.n
+        if isinstance(space, gymnasium.spaces.Discrete):
+            actions = rng.integers(space.n, size=n)
+        else:
+            actions = rng.uniform(space.low, space.high, (n, *space.shape))
+        moves = fp.StatesModel(actions=actions, dt=1)
+        assert np.isfinite(self.env.step(moves, self.env.reset(n, seed=0)).rewards).all()
+        return moves
+
+
 class Tossing(fp.DiscreteUniform):
     """A built-in model's subclass, whose pickle holds that model's attributes."""
 

@@ -20,7 +20,7 @@ from fragile_plan.learning.games.boards import ConnectFour, TicTacToe
 from fragile_plan.learning.games.matrix import MatrixGame
 from fragile_plan.learning.policies import Categorical, PolicyForm
 from fragile_plan.learning.settings import TrainingSettings
-from fragile_plan.runs.checkpoint import env_source
+from fragile_plan.runs.checkpoint import checked_source, env_source
 
 GAMES: dict[str, Callable[..., Game]] = {
     "tic-tac-toe": TicTacToe,
@@ -126,6 +126,7 @@ def from_source(source: Any) -> Any:
     if isinstance(source, dict):
         options = dict(source)
         return GAMES[options.pop("game")](**options)
-    if isinstance(source, list):
-        return {name: from_recipe(env) if isinstance(env, dict) else env for name, env in source}
-    return source
+    if isinstance(source, Game):
+        return source
+    tasks = {name: checked_source(env) for name, env in source}
+    return {name: from_recipe(env) if isinstance(env, dict) else env for name, env in tasks.items()}

@@ -1,0 +1,43 @@
+"""Each kind of result and checkpoint, with its migrations. Version 1 is that of the first release.
+
+A migration acts on stored values alone, and calls nothing that a later release may change. The
+content of a checkpoint is ``env_name``, ``env``, ``arguments`` and ``state``.
+"""
+
+from fragile_plan.files.formats import Content, Format
+
+
+def _result_1_to_2(content: Content) -> Content:
+    return content | {"traits": {}}
+
+
+def _swarm_1_to_2(content: Content) -> Content:
+    return content
+
+
+def _step_swarm_1_to_2(content: Content) -> Content:
+    return content
+
+
+def _mapper_1_to_2(content: Content) -> Content:
+    return content
+
+
+def _islands_1_to_2(content: Content) -> Content:
+    """Each island is the state of a ``Swarm`` or a ``FunctionMapper``, and migrates as theirs."""
+    islands, arguments = content["state"]["islands"], content["arguments"]
+    for island in islands:
+        migrate = _mapper_1_to_2 if "scene" in island["frozen"] else _swarm_1_to_2
+        alone = migrate(
+            content | {"arguments": dict(content["arguments"]), "state": island["frozen"]}
+        )
+        island["frozen"], island["traits"], arguments = alone["state"], {}, alone["arguments"]
+    return content | {"arguments": arguments}
+
+
+RESULT = Format("result", _result_1_to_2)
+SWARM = Format("Swarm checkpoint", _swarm_1_to_2)
+STEP_SWARM = Format("StepSwarm checkpoint", _step_swarm_1_to_2)
+MAPPER = Format("FunctionMapper checkpoint", _mapper_1_to_2)
+ISLANDS = Format("Islands checkpoint", _islands_1_to_2)
+FORMATS = {each.kind: each for each in (RESULT, SWARM, STEP_SWARM, MAPPER, ISLANDS)}
