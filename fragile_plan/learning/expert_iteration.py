@@ -87,7 +87,10 @@ class ExpertIteration(Stateful):
         **options: Unpack[TrainingOptions],
     ) -> None:
         self.seed, workers = checks.check_seed(seed), check_workers(workers)
-        self.show_pbar, device = checks.check_bool("show_pbar", show_pbar), choose_device(device)
+        self.show_pbar, device = (
+            checks.check_bool("show_pbar", show_pbar),
+            choose_device(device, True),
+        )
         self._folder = _checkpoint_folder(checkpoint_dir, checks.check_bool("resume", resume))
         if options.get("n_actors") is not None and workers != "ray":
             raise InvalidValueError('n_actors counts actors on Ray: pass workers="ray" too.')
@@ -307,7 +310,7 @@ class ExpertIteration(Stateful):
         except InvalidValueError as error:
             raise FileFormatError(f"Cannot go on from {path}. {error}") from error
 
-    def _parts(self) -> dict[str, Stateful]:
+    def _stateful_parts(self) -> dict[str, Stateful | None]:
         return {
             "trainer": self._trainer,
             "crew": self._actors,
@@ -321,17 +324,14 @@ class ExpertIteration(Stateful):
         return self._problem.described()
 
     def _export(self) -> dict[str, Any]:
-        return {"seed": self.seed} | {
-            name: part.state_dict() for name, part in self._parts().items()
-        }
+        return {"seed": self.seed}
 
     def _stage(self, state: Mapping[str, Any]) -> Commit:
         def publish() -> None:
             rounds, n_steps = self._progress.n_rounds, self.learner.n_steps
             self._actors.begin(frozen_params(self.network), rounds, n_steps)
 
-        parts = [part.stage_state_dict(state[name]) for name, part in self._parts().items()]
-        return assign(self, *parts, publish, seed=checks.check_int("seed", state["seed"], 0))
+        return assign(self, publish, seed=checks.check_int("seed", state["seed"], 0))
 
     def close(self) -> None:
         """End the workers or Ray's actors. The network can still act, and be saved."""
@@ -352,7 +352,7 @@ class ExpertIteration(Stateful):
 def _choose_network(given: Any, problem: Problem, seed: int, device: Any) -> "torch.nn.Module":
     form, shape, hidden = problem.form, problem.observation_shape, problem.settings.hidden
     if given is not None:
-        return check_network(given, form, shape, device)
+        return check_network(given, form, shape, device, seed)
     options = {"continuous": form.continuous, "bounded_value": problem.is_game}
     return PolicyValueNetwork(math.prod(shape), form.size, hidden, **options, seed=seed)
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from fragile_plan.errors import InvalidValueError
 from fragile_plan.kernels.jit import kernel
 
 Params = dict[str, np.ndarray]
@@ -23,6 +24,10 @@ def frozen_params(source: Any) -> Any:
     """Return a copy of a network's parameters as arrays, or a deep copy of anything else."""
     if hasattr(source, "state_dict"):
         source = source.state_dict()
+    if hasattr(source, "materialize"):
+        raise InvalidValueError(
+            "The network has a lazy layer with no size yet: call it once first."
+        )
     if hasattr(source, "detach"):
         return source.detach().cpu().numpy().copy()
     if isinstance(source, Mapping):

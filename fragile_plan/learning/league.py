@@ -257,10 +257,11 @@ class League(Stateful):
     def _settings(self) -> dict[str, Any]:
         return {"n_envs": len(self._facing), "n_prime": self.splitter.n_prime}
 
+    def _stateful_parts(self) -> dict[str, Stateful | None]:
+        return {"stable": self.stable, "field": self.field}
+
     def _export(self) -> dict[str, Any]:
         return {
-            "stable": self.stable.state_dict(),
-            "field": self.field.state_dict(),
             "fielded": self._fielded.copy(),
             "facing": self._facing.copy(),
             "in_play": copy.deepcopy(self._in_play),
@@ -270,11 +271,5 @@ class League(Stateful):
         fielded = check_array("fielded", state["fielded"], self._fielded.shape, dtype=np.int64)
         facing = check_array("facing", state["facing"], self._facing.shape, dtype=np.int64)
         needed = {*facing[self.splitter.n_prime :].tolist(), *fielded.tolist()}
-        return assign(
-            self,
-            self.stable.stage_state_dict(state["stable"]),
-            self.field.stage_state_dict(state["field"]),
-            _fielded=fielded,
-            _facing=facing,
-            _in_play={name: copy.deepcopy(state["in_play"][name]) for name in sorted(needed)},
-        )
+        in_play = {name: copy.deepcopy(state["in_play"][name]) for name in sorted(needed)}
+        return assign(self, _fielded=fielded, _facing=facing, _in_play=in_play)

@@ -1,10 +1,11 @@
 """The built-in policy and value network, and how any such module is frozen."""
 
+import contextlib
 import copy
 import functools
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from fragile_plan.learning.frozen import (
     frozen_params,
 )
 from fragile_plan.learning.policies import PolicyForm
+from fragile_plan.models.modules import as_tensor_for
 
 if TYPE_CHECKING:
     import torch
@@ -66,13 +68,14 @@ class PolicyValueNetwork(torch.nn.Module):
         weights = [rng.normal(0, (2 / a) ** 0.5, (b, a)) for a, b in itertools.pairwise(widths)]
         weights[-1] *= 0.01  # So that it starts with no opinion, and the first swarms are free.
         self.weights = torch.nn.ParameterList(torch.tensor(w, dtype=torch.float32) for w in weights)
-        self.biases = torch.nn.ParameterList(torch.zeros(width) for width in widths[1:])
-        self.register_buffer("input_mean", torch.zeros(size))
-        self.register_buffer("input_scale", torch.ones(size))
+        # Whatever PyTorch's default type is, since swarms evaluate the network in float32.
+        filled = functools.partial(torch.full, dtype=torch.float32)
+        self.biases = torch.nn.ParameterList(filled([width], 0) for width in widths[1:])
+        for name, shape in (("input", [size]), ("value", [])):
+            self.register_buffer(f"{name}_mean", filled(shape, 0))
+            self.register_buffer(f"{name}_scale", filled(shape, 1))
         # Of every observation so far: count, mean, sum of squared deviations, least and greatest.
         self.register_buffer("input_moments", torch.zeros(5, size, dtype=torch.float64))
-        self.register_buffer("value_mean", torch.zeros(()))
-        self.register_buffer("value_scale", torch.ones(()))
 
     def forward(
         self, observations: torch.Tensor, legal: torch.Tensor
@@ -88,7 +91,7 @@ class PolicyValueNetwork(torch.nn.Module):
             hidden = torch.relu_(torch.nn.functional.linear(hidden, *layer))
         # Half precision could not tell apart the values of neighbouring states.
         with torch.autocast(hidden.device.type, enabled=False):
-            outputs = torch.nn.functional.linear(hidden.float(), *head)
+            outputs = torch.nn.functional.linear(hidden.to(head[0].dtype), *head)
         policy, values = outputs[:, :-1], outputs[:, -1]
         if self.bounded_value:
             values = values.tanh()
@@ -137,28 +140,30 @@ class FrozenModule:
     def __init__(self, template: torch.nn.Module, params: Params) -> None:
         self._module = copy.deepcopy(template).eval()
         self._module.load_state_dict({name: torch.tensor(a) for name, a in params.items()})
-        self._device = next(self._module.parameters()).device
 
     def __call__(
         self, observations: np.ndarray, legal: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         with torch.inference_mode():
-            outputs = self._module(
-                torch.tensor(observations, dtype=torch.float32, device=self._device),
-                torch.tensor(legal, device=self._device),
-            )
+            outputs = self._module(*module_inputs(self._module, observations, legal))
             policy, values = checked_outputs(outputs, legal.shape)
             return as_distribution(policy).cpu().numpy(), values.double().cpu().numpy()
 
 
-def check_network(given: Any, form: PolicyForm, shape: tuple[int, ...], device: Any) -> Any:
+def check_network(
+    given: Any, form: PolicyForm, shape: tuple[int, ...], device: Any, seed: int
+) -> Any:
     """Return the user's module, once it has been seen to fit observations of ``shape``."""
     if not isinstance(given, torch.nn.Module) or not list(given.parameters()):
         raise InvalidValueError(f"network={given!r}: pass a torch.nn.Module with parameters.")
     legal = np.ones((2, form.size), bool)
     legal[1, 1:] = form.continuous
+    observations = np.zeros((2, *shape))
+    if any(map(torch.nn.parameter.is_lazy, given.state_dict(keep_vars=True).values())):
+        with seeded_torch(seed, device), torch.no_grad():  # Lazy layers take their sizes.
+            given.to(device)(*module_inputs(given, observations, legal))
     frozen = FrozenModule(copy.deepcopy(given).to(device), frozen_params(given))
-    policy, _ = frozen(np.zeros((2, *shape)), legal)
+    policy, _ = frozen(observations, legal)
     if (policy.ndim == 3) != form.continuous:
         raise InvalidValueError(
             f"The network's policy has shape {policy.shape}: it must be (n, n_actions) for "
@@ -179,6 +184,23 @@ def freezer(network: torch.nn.Module, device: Any = None) -> Callable[[Params], 
             FrozenPerceptron, continuous=network.continuous, bounded_value=network.bounded_value
         )
     return functools.partial(FrozenModule, copy.deepcopy(network).to(device))
+
+
+def module_inputs(module: Any, observations: np.ndarray, legal: np.ndarray) -> list[torch.Tensor]:
+    """Return observations and masks as tensors that suit the module's parameters."""
+    inputs = as_tensor_for(module, observations)
+    return [inputs, torch.tensor(legal, device=inputs.device)]
+
+
+@contextlib.contextmanager
+def seeded_torch(seed: int, device: torch.device) -> Iterator[None]:
+    """Make a module's own draws follow our seed, and leave PyTorch's generators as they were."""
+    cards = [device] if device.type == "cuda" else []
+    with torch.random.fork_rng(cards):
+        torch.default_generator.manual_seed(seed)
+        for card in cards:
+            torch.cuda.set_rng_state(torch.Generator(card).manual_seed(seed).get_state(), card)
+        yield
 
 
 def checked_outputs(outputs: Any, mask_shape: Sequence[int]) -> tuple[torch.Tensor, torch.Tensor]:

@@ -38,9 +38,6 @@ class Progress(Stateful):
         if len(self.history) > _HISTORY_POINTS:
             self.history, self._stride = self.history[::2], 2 * self._stride
 
-    def _settings(self) -> dict[str, Any]:
-        return {}
-
     def _export(self) -> dict[str, Any]:
         return {
             "n_rounds": self.n_rounds,

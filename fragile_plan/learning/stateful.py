@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from fragile_plan.checks import check_float
 from fragile_plan.errors import InvalidValueError
 
 Commit = Callable[[], None]
@@ -19,14 +20,20 @@ class Stateful(ABC):
     _stored_type: ClassVar[str | None] = None
     # The first turns a state of version 1 into one of version 2, and so on.
     _migrations: ClassVar[tuple[Callable[[dict[str, Any]], dict[str, Any]], ...]] = ()
+    # Settings that users anneal by assignment. Loading takes them on, and does not compare them.
+    _annealed: ClassVar[tuple[str, ...]] = ()
 
-    @abstractmethod
     def _settings(self) -> dict[str, Any]:
         """Return the constructor's settings, as JSON values. A loaded state must agree."""
+        return {}
+
+    def _stateful_parts(self) -> dict[str, "Stateful | None"]:
+        """Return what is saved and loaded along with this object, by its key in the state."""
+        return {}
 
     @abstractmethod
     def _export(self) -> dict[str, Any]:
-        """Return a copy of everything that changes."""
+        """Return a copy of everything else that changes."""
 
     @abstractmethod
     def _stage(self, state: Mapping[str, Any]) -> Commit:
@@ -38,7 +45,8 @@ class Stateful(ABC):
             "version": len(self._migrations) + 1,
             "type": self._stored_type or type(self).__name__,
         }
-        return header | {"settings": self._settings()} | self._export()
+        parts = {k: p.state_dict() for k, p in self._stateful_parts().items() if p is not None}
+        return header | {"settings": self._settings()} | self._export() | parts
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Take on the state of an object of the same type and settings, or change nothing."""
@@ -54,8 +62,11 @@ class Stateful(ABC):
                     state = migrate(dict(state)) | {"version": version + 1}
             expected = {"version": len(self._migrations) + 1, "type": stored}
             _require_equal(name, {key: state[key] for key in expected}, expected)
-            _require_equal(name, state["settings"], self._settings())
-            return self._stage(state)
+            annealed = {key: check_float(key, state["settings"][key], 0) for key in self._annealed}
+            _require_equal(name, state["settings"], self._settings() | annealed)
+            parts = self._stateful_parts().items()
+            commits = [part.stage_state_dict(state[key]) for key, part in parts if part is not None]
+            return assign(self, *commits, self._stage(state), **annealed)
         except InvalidValueError:
             raise
         except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:

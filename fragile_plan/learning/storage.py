@@ -94,9 +94,6 @@ class CentralActorStorage(Stateful):
             self._test_sum, self._n_tests = 0.0, 0
         return total / count if count else None
 
-    def _settings(self) -> dict[str, Any]:
-        return {}
-
     def _export(self) -> dict[str, Any]:
         with self._lock:
             return {

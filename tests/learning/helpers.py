@@ -35,3 +35,11 @@ def draw_and_report(curriculum, n_draws, queue):
     for task in drawn:
         curriculum.update(task, 1.0)
     queue.put(drawn)
+
+
+def draw_ten(curriculum):
+    """A pool's task."""
+    drawn = [curriculum.sample() for _ in range(10)]
+    for task in drawn:
+        curriculum.update(task, 1.0)
+    return drawn

@@ -24,7 +24,7 @@ from fragile_plan.learning import (
     save_curriculum_state,
 )
 from fragile_plan.learning.curricula.factory import STRATEGIES, curriculum_recipe
-from tests.learning.helpers import close, draw_and_report
+from tests.learning.helpers import close, draw_and_report, draw_ten
 
 HISTORIES = [(0.5, 1), (0, 1), (0, 0)]
 UNIT = {"min_return": 0, "max_return": 1}
@@ -420,6 +420,19 @@ class TestSharing:
         assert sorted(drawn[0] + drawn[1]) == sorted(alone.sample() for _ in range(100))
         assert shared.task_episodes().sum() == 100
         assert shared.sample() == alone.sample()
+
+    def test_a_spawned_pools_tasks_share_one_stream_and_one_state(self):
+        shared, alone = UniformCurriculum(1000, seed=3), UniformCurriculum(1000, seed=3)
+        expected = [alone.sample() for _ in range(40)]
+        with multiprocessing.get_context("spawn").Pool(2) as pool:
+            drawn = pool.map(draw_ten, [shared] * 4, chunksize=1)
+            let_go = pool.apply_async(draw_ten, [UniformCurriculum(1000, seed=3)])
+            assert let_go.get(timeout=60) == expected[:10]
+            made_there = pool.apply(UniformCurriculum, (1000, 3))
+        assert sorted(np.ravel(drawn)) == sorted(expected)
+        assert made_there.sample() == expected[0]
+        copy.deepcopy(shared).update(0, 1.0)
+        assert shared.task_episodes().sum() == 40
 
     def test_threads_lose_no_update(self):
         curriculum = PrioritizedLevelReplay(3).share()

@@ -287,3 +287,43 @@ def test_cuda_is_chosen_with_mixed_precision_and_its_checkpoint_opens_on_the_cpu
     on_cpu = ExpertIteration.load(tmp_path / "run.fmc", chain(4), device="cpu")
     on_cpu.run(max_episodes=50)
     assert agent.evaluate(1) == on_cpu.evaluate(1) == 1
+
+
+class LinearHeads(torch.nn.Module):
+    def __init__(self, layer):
+        super().__init__()
+        self.layer = layer
+
+    def forward(self, observations, legal):
+        outputs = self.layer(observations)
+        return outputs[:, 1:].masked_fill(~legal, -math.inf).log_softmax(-1), outputs[:, 0]
+
+
+class TestUnusualTorch:
+    def test_lazy_layers_take_their_sizes_from_the_task_and_the_seed(self):
+        with pytest.raises(ValueError, match=r"lazy layer .* call it once"):
+            fp.learning.League(LinearHeads(torch.nn.LazyLinear(4)), 8)
+        networks = [LinearHeads(torch.nn.LazyLinear(4)) for _ in range(2)]
+        agents = [trained(bandit(), 2, network=network) for network in networks]
+        assert agents[0].learner.n_steps > 0
+        assert_same(*map(learnt, agents))
+
+    def test_a_default_type_of_float64_changes_nothing(self):
+        usual = trained(bandit(), 2)
+        torch.set_default_dtype(torch.float64)
+        try:
+            built_in = trained(bandit(), 2)
+            own = trained(
+                bandit(), 8, network=LinearHeads(torch.nn.Linear(1, 4)), learning_rate=0.1
+            )
+        finally:
+            torch.set_default_dtype(torch.float32)
+        assert built_in.network.weights[0].detach() == pytest.approx(
+            usual.network.weights[0].detach(), abs=1e-6
+        )
+        assert own.act([1.0], [1, 1, 0]) == 1
+
+    @pytest.mark.parametrize("device", ["mps", "meta"])
+    def test_a_device_that_cannot_train_is_refused_in_one_line(self, device):
+        with pytest.raises(ValueError, match=f"^device='{device}' is missing, or lacks"):
+            ExpertIteration(bandit(), device=device)

@@ -284,3 +284,16 @@ class TestNoise:
         assert NoiseScales(learner).step([batch, batch])["joint"]["plain"] == 0
         with pytest.raises(ValueError, match="two or more"):
             NoiseScales(learner).step([batch])
+
+
+def test_lbfgs_is_refused_in_one_line():
+    network = Fixed()
+    with pytest.raises(ValueError, match=r"^LBFGS needs .* use Adam or SGD\.$"):
+        Learner(network, torch.optim.LBFGS(network.parameters()))
+
+
+def test_an_annealed_value_coef_loads():
+    learner, other = learner_of(Fixed()), learner_of(Fixed())
+    learner.value_coef = 0.25
+    other.load_state_dict(learner.state_dict())
+    assert other.value_coef == 0.25

@@ -204,3 +204,31 @@ def test_the_tree_agrees_with_a_scan(n_leaves):
         expected = np.searchsorted(np.cumsum(masses), points * masses.sum(), side="right")
         assert tree.find(points).tolist() == expected.tolist()
         assert masses[tree.find(np.array([0.0, 1.0]))].all()
+
+
+def test_an_annealed_beta_loads_into_a_memory_built_as_before():
+    memory, other = with_priorities([1, 2, 4]), with_priorities([1, 2, 4])
+    memory.beta = 0.9
+    other.load_state_dict(memory.state_dict())
+    assert other.beta == 0.9
+    assert_same(other.sample(8)[1:], memory.sample(8)[1:])
+
+
+def test_weights_scaled_by_the_batch_ignore_a_record_that_was_not_drawn():
+    memory = with_priorities([0, 1, 4], alpha=1, beta=0.5)
+    assert memory.sample(64)[2].max() == pytest.approx(1e-3, rel=1e-3)
+    _, handles, weights = memory.sample(64, scale_by="batch")
+    assert weights == close(np.where(handles == 1, 1, 0.5))
+    with pytest.raises(ValueError, match="scale_by='all'"):
+        memory.sample(1, scale_by="all")
+
+
+@both_kinds
+def test_an_episodes_last_transition_needs_no_next_state(kind):
+    memory = kind(4)
+    memory.push([1.0, 2.0], 0, 1.0, None, True)
+    memory.push([1.0, 2.0], 0, 1.0, [3.0, 4.0], False)
+    memory.push(Experience([5.0, 6.0], 0, 1.0, None, True))
+    with pytest.raises(ValueError, match="needs done=True"):
+        memory.push([1.0, 2.0], 0, 1.0, None, False)
+    assert memory.column("next_state").tolist() == [[0, 0], [3, 4], [0, 0]]

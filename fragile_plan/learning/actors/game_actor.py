@@ -149,9 +149,6 @@ class GameActor(Stateful):
             states, slots = states[~over], slots[~over]
         return results[None]
 
-    def _settings(self) -> dict[str, Any]:
-        return {}
-
     def _export(self) -> dict[str, Any]:
         return {"rng": self._rng.bit_generator.state, "n_rounds": self._n_rounds}
 

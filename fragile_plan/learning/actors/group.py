@@ -127,9 +127,6 @@ class ActorGroup(Stateful):
             remote.close()
             self.begin(self._params, self.version, self._n_steps)
 
-    def _settings(self) -> dict[str, Any]:
-        return {}
-
     def _export(self) -> dict[str, Any]:
         return {"seed": self._seed, "actors": list(self._states) or [self.actor.state_dict()]}
 

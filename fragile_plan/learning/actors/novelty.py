@@ -62,9 +62,6 @@ class Novelty(Stateful):
 
         return guide
 
-    def _settings(self) -> dict[str, Any]:
-        return {}
-
     def _export(self) -> dict[str, Any]:
         return {"sums": self._sums.copy(), "heard": self._heard.copy()}
 

@@ -119,9 +119,6 @@ class EpisodeTotals(Stateful):
         scores |= {f"max_{name}": x for name, x in zip(SCORES, totals[self._MAXIMA], strict=False)}
         return Episode(slot, task, totals[1], int(totals[0]), visit_entropy, scores)
 
-    def _settings(self) -> dict[str, Any]:
-        return {}
-
     def _export(self) -> dict[str, Any]:
         return {"totals": self._totals.copy()}
 

@@ -117,24 +117,12 @@ class TaskActor(Stateful):
                 returns[task, slots] += episodes.play(task, slots, states, actions).reached.rewards
         return returns
 
-    def _settings(self) -> dict[str, Any]:
-        return {}
+    def _stateful_parts(self) -> dict[str, Stateful | None]:
+        return {"episodes": self._episodes, "tally": self._totals, "novelty": self._novelty}
 
     def _export(self) -> dict[str, Any]:
-        return {
-            "rng": self._rng.bit_generator.state,
-            "episodes": self._episodes.state_dict(),
-            "value_error": self._value_error,
-            "tally": self._totals.state_dict(),
-            "novelty": self._novelty.state_dict(),
-        }
+        return {"rng": self._rng.bit_generator.state, "value_error": self._value_error}
 
     def _stage(self, state: Mapping[str, Any]) -> Commit:
-        return assign(
-            self,
-            self._episodes.stage_state_dict(state["episodes"]),
-            self._totals.stage_state_dict(state["tally"]),
-            self._novelty.stage_state_dict(state["novelty"]),
-            _value_error=check_float("value_error", state["value_error"], 0),
-            _rng=restored_generator(state["rng"]),
-        )
+        value_error = check_float("value_error", state["value_error"], 0)
+        return assign(self, _value_error=value_error, _rng=restored_generator(state["rng"]))

@@ -1,11 +1,13 @@
 """What every curriculum does, and the two that need no estimate of progress."""
 
 import math
-import multiprocessing.context
 import multiprocessing.heap
+import multiprocessing.synchronize
 import numbers
 import threading
 from collections.abc import Mapping, Sequence
+from multiprocessing.context import get_spawning_popen
+from multiprocessing.reduction import ForkingPickler
 from typing import Any, Self
 
 import numpy as np
@@ -18,6 +20,17 @@ from fragile_plan.learning.stateful import Commit, Stateful
 TaskId = str | int
 
 _RETURN_RATE = 0.1
+# The shared memory of curricula sent to a pool. A task may be read after its sender has let go.
+_SENT: dict[int, Any] = {}
+
+
+class _NamedLock(multiprocessing.synchronize.RLock):
+    """Unlike its base, it can be sent to a process that is already running, as a pool's are."""
+
+    def __getstate__(self: Any) -> Any:
+        if get_spawning_popen() is not None:
+            return super().__getstate__()
+        return self._semlock.handle, self._semlock.kind, self._semlock.maxvalue, self._semlock.name
 
 
 class Curriculum(Stateful):
@@ -107,7 +120,7 @@ class Curriculum(Stateful):
     def share(self) -> Self:
         """Move the state to shared memory, so that child processes all use this one curriculum.
 
-        Passing it as an argument of a spawned process does this by itself. Call it before a fork.
+        Passing it to a spawned process, or in a pool's task, does this. Call it before a fork.
         """
         with self._lock:
             if not self._shared:
@@ -117,14 +130,25 @@ class Curriculum(Stateful):
                     memory = self._shared[name] = multiprocessing.heap.BufferWrapper(held.nbytes)
                     vars(self)[name] = np.frombuffer(memory.create_memoryview(), held.dtype)
                     vars(self)[name][:] = held
-                self._lock = multiprocessing.get_context("spawn").RLock()
+                self._lock = _NamedLock(ctx=multiprocessing.get_context("spawn"))
         return self
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        ForkingPickler.register(cls, cls._reduce_for_process)
+
+    def _reduce_for_process(self) -> tuple[Any, ...]:
         # A plain copy in each child would repeat the others' draws and never hear their results.
-        if multiprocessing.context.get_spawning_popen() is not None:
+        # One that a child made and returns must outlive that child, and so is copied.
+        if get_spawning_popen() is not None or multiprocessing.parent_process() is None:
             self.share()
-        return vars(self) | {"_lock": self._lock if self._shared else None}
+        shared = {"_shared": self._shared, "_lock": self._lock} if self._shared else {}
+        if get_spawning_popen() is None:
+            _SENT[id(self._lock)] = shared
+        return object.__new__, (type(self),), self.__getstate__() | shared
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_shared": {}, "_lock": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _lock=state["_lock"] or threading.RLock())
@@ -197,6 +221,9 @@ def _check_tasks(tasks: Any, n_tasks: int) -> tuple[TaskId, ...]:
     if not typed or len(names) != n_tasks or len(set(names)) != n_tasks:
         raise InvalidValueError(f"tasks={tasks!r}: give {n_tasks} distinct strings or integers.")
     return tuple(str(name) if isinstance(name, str) else int(name) for name in names)
+
+
+ForkingPickler.register(Curriculum, Curriculum._reduce_for_process)
 
 
 class UniformCurriculum(Curriculum):

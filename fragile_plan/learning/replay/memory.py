@@ -35,6 +35,12 @@ class RecordRing(Stateful):
                 f"Cannot push {record!r}: pass one record of named fields, or state, action, "
                 "reward, next_state and done."
             )
+        if fields.get("next_state", 0) is None and "state" in fields:
+            if not np.all(fields.get("done", False)):
+                raise InvalidValueError(
+                    "next_state=None needs done=True. At a time limit, pass the last observation."
+                )
+            fields = {**fields, "next_state": np.zeros_like(_as_numbers("state", fields["state"]))}
         self.extend({name: _as_numbers(name, value)[None] for name, value in fields.items()})
 
     def extend(self, records: Any) -> None:

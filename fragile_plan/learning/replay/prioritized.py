@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fragile_plan.checks import check_float, check_int
+from fragile_plan.checks import check_choice, check_float, check_int
 from fragile_plan.errors import InvalidValueError
 from fragile_plan.learning.arrays import IndexOutOfRangeError, check_array
 from fragile_plan.learning.replay.memory import RecordRing
@@ -30,6 +30,8 @@ class PrioritizedReplayMemory(RecordRing):
         seed: Fixes the draws.
     """
 
+    _annealed = ("beta",)
+
     def __init__(
         self,
         capacity: int,
@@ -45,15 +47,21 @@ class PrioritizedReplayMemory(RecordRing):
         self._tree = PriorityTree(self.capacity)
 
     def sample(
-        self, batch_size: int, beta: float | None = None
+        self, batch_size: int, beta: float | None = None, *, scale_by: str = "memory"
     ) -> tuple[Batch, np.ndarray, np.ndarray]:
-        """Draw with replacement. Return the records, their handles and their float32 weights."""
+        """Draw with replacement. Return the records, their handles and their float32 weights.
+
+        Args:
+            scale_by: The largest weight in the "memory" is 1, or the largest in the "batch".
+        """
+        by_batch = check_choice("scale_by", scale_by, ("memory", "batch")) == "batch"
         batch_size = check_int("batch_size", batch_size)
         beta = self.beta if beta is None else check_float("beta", beta, 0, 1)
         if not len(self):
             raise InvalidValueError("The memory is empty: push a record first.")
         rows = self._tree.find(self._rng.random(batch_size))
-        weights = (self._tree.smallest / self._tree.masses[rows]) ** beta
+        masses = self._tree.masses[rows]
+        weights = ((masses.min() if by_batch else self._tree.smallest) / masses) ** beta
         oldest = self._pushed - len(self)
         handles = oldest + (rows - oldest) % self.capacity
         return self._take(rows), handles, weights.astype(np.float32)

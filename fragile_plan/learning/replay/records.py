@@ -7,7 +7,10 @@ import numpy as np
 
 
 class Experience(NamedTuple):
-    """One transition. ``done`` means true termination, never a time limit."""
+    """One transition. ``done`` means true termination, never a time limit.
+
+    With it, ``next_state`` may be None, and is then stored as zeros.
+    """
 
     state: Any
     action: Any

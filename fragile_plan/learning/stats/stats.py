@@ -128,9 +128,6 @@ class Stats(Stateful):
                 values[name] = total / divisor
         return values
 
-    def _settings(self) -> dict[str, Any]:
-        return {}
-
     def _export(self) -> dict[str, Any]:
         with self._lock:
             totals = {name: list(sums) for name, sums in self._totals.items()}

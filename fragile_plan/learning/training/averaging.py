@@ -47,9 +47,6 @@ class RunningAverage(Stateful):
         self._params, self._count = params, count
         vars(self).pop("network", None)
 
-    def _settings(self) -> dict[str, Any]:
-        return {}
-
     def _export(self) -> dict[str, Any]:
         return {"params": frozen_params(self._params), "count": self._count}
 

@@ -11,7 +11,12 @@ from fragile_plan.checks import check_choice, check_float, check_int
 from fragile_plan.errors import InvalidValueError, import_extra
 from fragile_plan.learning.arrays import check_array
 from fragile_plan.learning.frozen import frozen_params
-from fragile_plan.learning.network import as_distribution, checked_outputs
+from fragile_plan.learning.network import (
+    PolicyValueNetwork,
+    as_distribution,
+    checked_outputs,
+    module_inputs,
+)
 from fragile_plan.learning.stateful import Commit, Stateful
 from fragile_plan.learning.stats import learner as report
 from fragile_plan.learning.stats.noise import noise_scale
@@ -38,7 +43,7 @@ class Learner(Stateful):
 
     Args:
         network: A module like ``PolicyValueNetwork``. It is moved to the device.
-        optimizer: Any PyTorch optimizer of its parameters. Adam at 1e-3 is usual.
+        optimizer: A PyTorch optimizer of its parameters, other than LBFGS. Adam at 1e-3 is usual.
         stats: Where to log.
         value_coef: The weight of the squared value error against the policy's cross-entropy.
         device: By default "cuda" if there is one, and otherwise "cpu".
@@ -51,6 +56,8 @@ class Learner(Stateful):
         value_unit: Value errors are measured in this unit, at first 1. ``ExpertIteration`` sets
             it to the spread of the returns, so that the size of the rewards does not matter.
     """
+
+    _annealed = ("value_coef",)
 
     def __init__(
         self,
@@ -67,9 +74,13 @@ class Learner(Stateful):
             raise InvalidValueError(f"network={network!r}: pass a torch.nn.Module.")
         if not isinstance(optimizer, torch.optim.Optimizer):
             raise InvalidValueError(f"optimizer={optimizer!r}: pass a torch.optim.Optimizer.")
+        if isinstance(optimizer, torch.optim.LBFGS):
+            raise InvalidValueError("LBFGS needs the same batch at every step: use Adam or SGD.")
         self.value_coef = check_float("value_coef", value_coef, 0)
         self.stats_interval = check_int("stats_interval", stats_interval)
-        self.device = choose_device(device)
+        self.device = choose_device(
+            device, stats is not None or isinstance(network, PolicyValueNetwork)
+        )
         self.precision = _choose_precision(precision, self.device)
         self.network, self.optimizer, self.stats = network.to(self.device), optimizer, stats
         if optimizer.state:  # Loading moves its moments to where the parameters now are.
@@ -86,9 +97,8 @@ class Learner(Stateful):
 
     def _evaluate(self, checked: CheckedBatch) -> Evaluation:
         """Run the network on a checked batch. The losses are float32 at any precision."""
-        observation, legal, target, value_target, weights = (
-            torch.from_numpy(array).to(self.device) for array in checked[:5]
-        )
+        observation, legal = module_inputs(self.network, checked.observation, checked.legal)
+        target, value_target, weights = (torch.from_numpy(a).to(self.device) for a in checked[2:5])
         mixed = self.precision != "float32"
         dtype = getattr(torch, self.precision)
         with torch.autocast(self.device.type, dtype) if mixed else contextlib.nullcontext():
@@ -205,7 +215,7 @@ class Learner(Stateful):
         return commit
 
 
-def choose_device(device: Any) -> torch.device:
+def choose_device(device: Any, needs_float64: bool) -> torch.device:
     """Return the device that the user named, or else CUDA if there is one and the CPU if not."""
     if device is None:
         device = "cuda" if torch.cuda.is_available() else "cpu"
@@ -215,6 +225,12 @@ def choose_device(device: Any) -> torch.device:
         raise InvalidValueError(f'device={device!r}: use "cpu", "cuda" or "cuda:N".') from error
     if chosen.type == "cuda" and (chosen.index or 0) >= torch.cuda.device_count():
         raise InvalidValueError(f'device={device!r}, but PyTorch sees no such card: use "cpu".')
+    try:
+        torch.zeros(1, dtype=torch.float64 if needs_float64 else torch.float32, device=chosen).cpu()
+    except (RuntimeError, TypeError, AssertionError, ImportError) as error:  # Backends differ.
+        raise InvalidValueError(
+            f'device={device!r} is missing, or lacks the float64 of the statistics: use "cpu".'
+        ) from error
     return chosen
 
 

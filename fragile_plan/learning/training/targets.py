@@ -67,22 +67,12 @@ class ValueTargets(Stateful):
         spread = max(float(returns.std()), 0.01 * abs(self.mean))
         self.spread = spread if spread > 1e-9 else self.spread
 
-    def _settings(self) -> dict[str, Any]:
-        return {}
+    def _stateful_parts(self) -> dict[str, Stateful | None]:
+        return {"consequences": self._transitions}
 
     def _export(self) -> dict[str, Any]:
-        return {
-            "consequences": self._transitions.state_dict(),
-            "n_new": self._n_new,
-            "units": [self.mean, self.spread],
-        }
+        return {"n_new": self._n_new, "units": [self.mean, self.spread]}
 
     def _stage(self, state: Mapping[str, Any]) -> Commit:
         mean, spread = check_array("units", state["units"], (2,)).tolist()
-        return assign(
-            self,
-            self._transitions.stage_state_dict(state["consequences"]),
-            _n_new=check_int("n_new", state["n_new"], minimum=0),
-            mean=mean,
-            spread=spread,
-        )
+        return assign(self, _n_new=check_int("n_new", state["n_new"], 0), mean=mean, spread=spread)

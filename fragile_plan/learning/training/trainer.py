@@ -1,7 +1,6 @@
 """The learning half of a round: decisions go into replay, and the learner takes its steps."""
 
-import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from fragile_plan.kernels.random import make_key
 from fragile_plan.learning.actors.rollouts import Rollout, Transitions
 from fragile_plan.learning.frozen import frozen_params
 from fragile_plan.learning.league import League
-from fragile_plan.learning.network import PolicyValueNetwork, freezer
+from fragile_plan.learning.network import PolicyValueNetwork, freezer, seeded_torch
 from fragile_plan.learning.replay.prioritized import PrioritizedReplayMemory
 from fragile_plan.learning.settings import TrainingSettings
 from fragile_plan.learning.stateful import Commit, Stateful, assign
@@ -90,7 +89,7 @@ class Trainer(Stateful):
         self._steps_owed += settings.replay_ratio * len(records.value_target) / settings.batch_size
         n_steps = int(self._steps_owed)
         self._steps_owed -= n_steps
-        with _seeded_torch(make_key(self._seed, learner.n_steps), learner.device):
+        with seeded_torch(make_key(self._seed, learner.n_steps), learner.device):
             for _ in range(n_steps):
                 beta = 1 - (1 - replay.beta) * 0.5 ** (learner.n_steps / _BETA_HALF_LIFE)
                 batch, handles, weights = replay.sample(settings.batch_size, beta)
@@ -116,38 +115,13 @@ class Trainer(Stateful):
         if isinstance(network, PolicyValueNetwork):
             network.set_value_units(targets.mean, targets.spread, keep_outputs=True)
 
-    def _parts(self) -> dict[str, Stateful]:
-        parts = {
-            "replay": self.replay,
-            "learner": self.learner,
-            "noise": self._noise,
-            "targets": self._targets,
-            "league": self.league,
-        }
-        return {name: part for name, part in parts.items() if part is not None}
-
-    def _settings(self) -> dict[str, Any]:
-        return {}
+    def _stateful_parts(self) -> dict[str, Stateful | None]:
+        parts = {"replay": self.replay, "learner": self.learner, "noise": self._noise}
+        return parts | {"targets": self._targets, "league": self.league}
 
     def _export(self) -> dict[str, Any]:
-        own = {"seed": self._seed, "steps_owed": self._steps_owed}
-        return own | {name: part.state_dict() for name, part in self._parts().items()}
+        return {"seed": self._seed, "steps_owed": self._steps_owed}
 
     def _stage(self, state: Mapping[str, Any]) -> Commit:
-        return assign(
-            self,
-            *(part.stage_state_dict(state[name]) for name, part in self._parts().items()),
-            _seed=check_int("seed", state["seed"], minimum=0),
-            _steps_owed=check_float("steps_owed", state["steps_owed"], 0, 1),
-        )
-
-
-@contextlib.contextmanager
-def _seeded_torch(seed: int, device: torch.device) -> Iterator[None]:
-    """Make a module's dropout follow our seed, and leave PyTorch's generators as they were."""
-    cards = [device] if device.type == "cuda" else []
-    with torch.random.fork_rng(cards):
-        torch.default_generator.manual_seed(seed)
-        for card in cards:
-            torch.cuda.set_rng_state(torch.Generator(card).manual_seed(seed).get_state(), card)
-        yield
+        steps_owed = check_float("steps_owed", state["steps_owed"], 0, 1)
+        return assign(self, _seed=check_int("seed", state["seed"], 0), _steps_owed=steps_owed)
