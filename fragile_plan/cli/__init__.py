@@ -15,6 +15,7 @@ _MODULES = {
     "minimize": "minimize",
     "replay": "planning",
     "check": "planning",
+    "collect": "collect",
     "train": "train",
 }
 

@@ -7,6 +7,7 @@ from typing import Any, Self
 import gymnasium
 import numpy as np
 
+from fragile_plan.envs.trajectory import Step, Trajectory
 from fragile_plan.errors import InvalidValueError
 from fragile_plan.states import StateDict, StatesEnv, StatesModel
 
@@ -207,6 +208,19 @@ class Environment(ABC):
             state, _ = self.act(state, action, int(dt))
             rewards[move] = state.rewards[0]
         return rewards
+
+    def trajectory(self, seed: int, actions: np.ndarray, dts: np.ndarray) -> Trajectory:
+        """Play a plan as ``replay`` does, but one step at a time, and return all that was seen."""
+        walker = self.checked(self.reset(1, seed=seed), 1)
+        steps: list[Step] = [(walker.observs[0].copy(), 0.0, False, False)]
+        for action in np.repeat(actions, np.asarray(dts, np.int64), axis=0):
+            before, (walker, _) = walker, self.act(walker.copy(), action, 1)
+            ended = bool(walker.oobs[0] or walker.terminals[0])
+            if late := len(steps) == self.max_episode_steps:
+                move = StatesModel(1, actions=np.asarray(action)[None], dt=1)
+                ended = ended and (walker.oobs[0] or not self.timed_out(move, before)[0])
+            steps.append((walker.observs[0].copy(), walker.rewards[0], ended, late))
+        return Trajectory.of(steps, actions, dts)
 
     def draw(self, state: Any) -> np.ndarray | None:
         """Return a picture, (height, width, 3) uint8, of one row of ``states``, if there is one."""

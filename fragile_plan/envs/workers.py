@@ -1,5 +1,6 @@
 """The ``workers=`` option."""
 
+from functools import partial
 from typing import Any
 
 from fragile_plan.checks import check_int
@@ -7,6 +8,9 @@ from fragile_plan.envs.base import Environment
 from fragile_plan.envs.make import make_env
 from fragile_plan.envs.parallel import ParallelEnv, RayEnv
 from fragile_plan.errors import InvalidValueError
+from fragile_plan.pool.actors import cluster_cores, launch_actors
+from fragile_plan.pool.process import launch_processes
+from fragile_plan.pool.scheduler import Pool
 
 
 def check_workers(workers: Any) -> int | str:
@@ -19,6 +23,15 @@ def check_workers(workers: Any) -> int | str:
         raise InvalidValueError(
             f'workers={workers!r}: use a number of processes, 1 or more, or "ray".'
         ) from None
+
+
+def worker_pool(workers: Any, n_tasks: int, resident: tuple[Any, ...], timeout: Any) -> Pool:
+    """Return a pool of that many processes, or of actors on "ray", with none to spare."""
+    if workers == "ray":
+        size = min(cluster_cores(), n_tasks)
+        return Pool(partial(launch_actors, options={}), size, resident, timeout)
+    size = min(workers, n_tasks)
+    return Pool(partial(launch_processes, pool_size=size), size, resident, timeout)
 
 
 def with_workers(env: Any, workers: Any) -> Environment:

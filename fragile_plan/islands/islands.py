@@ -11,6 +11,7 @@ from fragile_plan.checks import check_int
 from fragile_plan.envs.base import Environment
 from fragile_plan.envs.function import Function
 from fragile_plan.envs.make import make_env
+from fragile_plan.envs.workers import worker_pool
 from fragile_plan.errors import InvalidValueError
 from fragile_plan.islands.exchange import (
     MinimisingIsland,
@@ -21,8 +22,7 @@ from fragile_plan.islands.exchange import (
     run_round,
     thaw,
 )
-from fragile_plan.pool.actors import cluster_cores, launch_actors
-from fragile_plan.pool.process import launch_processes
+from fragile_plan.pool.actors import cluster_cores
 from fragile_plan.pool.scheduler import Pool, check_timeout
 from fragile_plan.runs.result import Result
 from fragile_plan.runs.run import Run
@@ -167,11 +167,9 @@ class Islands(Run):
         if self.settings.workers == 1:
             return [run_round(self._island, order) for order in orders]
         if self._pool is None:
-            size = self._n_workers()
-            launch: Any = partial(launch_processes, pool_size=size)
-            if self.settings.workers == "ray":
-                launch = partial(launch_actors, options={})
-            self._pool = Pool(launch, size, self._build, self.timeout)
+            self._pool = worker_pool(
+                self.settings.workers, self.n_islands, self._build, self.timeout
+            )
         tasks = [(run_round, order) for order in orders]
         return self._pool.map(tasks, [order.epochs for order in orders])
 

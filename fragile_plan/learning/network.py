@@ -71,11 +71,12 @@ class PolicyValueNetwork(torch.nn.Module):
         # Whatever PyTorch's default type is, since swarms evaluate the network in float32.
         filled = functools.partial(torch.full, dtype=torch.float32)
         self.biases = torch.nn.ParameterList(filled([width], 0) for width in widths[1:])
-        for name, shape in (("input", [size]), ("value", [])):
-            self.register_buffer(f"{name}_mean", filled(shape, 0))
-            self.register_buffer(f"{name}_scale", filled(shape, 1))
+        self.register_buffer("input_mean", filled([size], 0))
+        self.register_buffer("input_scale", filled([size], 1))
         # Of every observation so far: count, mean, sum of squared deviations, least and greatest.
         self.register_buffer("input_moments", torch.zeros(5, size, dtype=torch.float64))
+        self.register_buffer("value_mean", filled([], 0))
+        self.register_buffer("value_scale", filled([], 1))
 
     def forward(
         self, observations: torch.Tensor, legal: torch.Tensor

@@ -128,11 +128,17 @@ class Pool:
         """End the workers. A later task starts new ones."""
         _end(self._slots, os.getpid())
 
-    def map(self, tasks: Sequence[tuple[Any, ...]], costs: Sequence[float]) -> list[Any]:
+    def map(
+        self,
+        tasks: Sequence[tuple[Any, ...]],
+        costs: Sequence[float],
+        on_result: Callable[[Any], Any] | None = None,
+    ) -> list[Any]:
         """Return ``function(resident, *arguments)`` for each ``(function, *arguments)``.
 
         ``costs`` are the tasks' sizes, in any one unit. An exception of a task is raised here.
-        While all workers are well, the i-th task goes to the i-th worker.
+        While all workers are well, the i-th task goes to the i-th worker. ``on_result`` gets
+        each result as it arrives.
 
         Raises:
             WorkerError: A task was lost ``ATTEMPTS`` times, or no worker starts.
@@ -154,7 +160,10 @@ class Pool:
                         index, (task, cost) = unsent.popleft()
                         message = pack(task, self._modules_by_value)
                         self._send(slot, _Task(index, message, max(cost, 1)))
+                n_before = len(results)
                 self._wait(results, lost)
+                if on_result is not None and len(results) > n_before:
+                    on_result(next(reversed(results.values())))
         finally:
             # After an error or Ctrl-C, nobody wants what these workers are busy with.
             for slot in [slot for slot in self._slots if slot.task is not None]:

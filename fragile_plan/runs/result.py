@@ -12,6 +12,7 @@ import numpy as np
 
 from fragile_plan.envs.base import Environment
 from fragile_plan.envs.make import from_recipe, make_env
+from fragile_plan.envs.trajectory import Trajectory
 from fragile_plan.errors import InvalidValueError
 from fragile_plan.files.container import OptionalPickle, Unloaded
 from fragile_plan.files.video import write_video
@@ -109,6 +110,12 @@ class Result:
                 # In the order in which the search added them, so that the sums agree exactly.
                 return float(np.cumsum([0.0, *rewards])[-1])
             return float(rewards[-1] if len(rewards) else fresh.reset(seed=self.seed).rewards[0])
+
+    def trajectory(self, env: Any = None) -> Trajectory:
+        """Replay the plan, and return its ``observations`` (T + 1), and its ``actions``,
+        ``rewards``, ``terminations`` and ``truncations`` (T): a row for each simulator step."""
+        with self._environment(env) as fresh:
+            return fresh.unwrapped.trajectory(self.seed, self.actions, self.dts)
 
     def render(self, path: str | os.PathLike[str], env: Any = None) -> None:
         """Replay the plan into a ``.gif`` or ``.mp4`` file. No display is needed."""

@@ -289,10 +289,10 @@ def test_cuda_is_chosen_with_mixed_precision_and_its_checkpoint_opens_on_the_cpu
     assert agent.evaluate(1) == on_cpu.evaluate(1) == 1
 
 
-class LinearHeads(torch.nn.Module):
-    def __init__(self, layer):
+class LazyNetwork(torch.nn.Module):
+    def __init__(self):
         super().__init__()
-        self.layer = layer
+        self.layer = torch.nn.LazyLinear(4)
 
     def forward(self, observations, legal):
         outputs = self.layer(observations)
@@ -302,8 +302,8 @@ class LinearHeads(torch.nn.Module):
 class TestUnusualTorch:
     def test_lazy_layers_take_their_sizes_from_the_task_and_the_seed(self):
         with pytest.raises(ValueError, match=r"lazy layer .* call it once"):
-            fp.learning.League(LinearHeads(torch.nn.LazyLinear(4)), 8)
-        networks = [LinearHeads(torch.nn.LazyLinear(4)) for _ in range(2)]
+            fp.learning.League(LazyNetwork(), 8)
+        networks = [LazyNetwork() for _ in range(2)]
         agents = [trained(bandit(), 2, network=network) for network in networks]
         assert agents[0].learner.n_steps > 0
         assert_same(*map(learnt, agents))
@@ -313,15 +313,13 @@ class TestUnusualTorch:
         torch.set_default_dtype(torch.float64)
         try:
             built_in = trained(bandit(), 2)
-            own = trained(
-                bandit(), 8, network=LinearHeads(torch.nn.Linear(1, 4)), learning_rate=0.1
-            )
+            own = trained(bandit(), 8, network=OwnNetwork(), learning_rate=0.1)
         finally:
             torch.set_default_dtype(torch.float32)
         assert built_in.network.weights[0].detach() == pytest.approx(
             usual.network.weights[0].detach(), abs=1e-6
         )
-        assert own.act([1.0], [1, 1, 0]) == 1
+        assert (own.network.weights.dtype, own.act([1.0], [1, 1, 0])) == (torch.float64, 1)
 
     @pytest.mark.parametrize("device", ["mps", "meta"])
     def test_a_device_that_cannot_train_is_refused_in_one_line(self, device):

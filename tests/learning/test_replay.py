@@ -215,7 +215,7 @@ def test_an_annealed_beta_loads_into_a_memory_built_as_before():
 
 
 def test_weights_scaled_by_the_batch_ignore_a_record_that_was_not_drawn():
-    memory = with_priorities([0, 1, 4], alpha=1, beta=0.5)
+    memory = with_priorities([1e-6, 1, 4], alpha=1, beta=0.5)
     assert memory.sample(64)[2].max() == pytest.approx(1e-3, rel=1e-3)
     _, handles, weights = memory.sample(64, scale_by="batch")
     assert weights == close(np.where(handles == 1, 1, 0.5))

@@ -1,5 +1,6 @@
 """What all adapters of Gymnasium environments share: playing plans on a stock copy."""
 
+import copy
 import functools
 import math
 from abc import abstractmethod
@@ -16,6 +17,7 @@ from fragile_plan.envs.adapters.layers import Settings, all_layers, comes_from, 
 from fragile_plan.envs.adapters.plangym import as_gymnasium
 from fragile_plan.envs.adapters.rendering import picture_of
 from fragile_plan.envs.base import Environment
+from fragile_plan.envs.trajectory import Step, Trajectory
 from fragile_plan.errors import InvalidValueError
 from fragile_plan.states import StatesEnv
 
@@ -70,26 +72,35 @@ class Adapter(Environment):
             walkers.states[i] = made[key]
         return walkers
 
-    def _play(self, env: Any, seed: int, actions: Any, dts: Any) -> Iterator[tuple[int, float]]:
-        """Yield the index of the move and the reward after each step, until the episode ends."""
+    def _play(self, env: Any, seed: int, actions: Any, dts: Any) -> Iterator[tuple[int, Step]]:
+        """Yield the index of the move and what each step gave, until the episode ends."""
         plan = self._actions.plan(actions, dts)
-        env.reset(seed=int(seed))
-        yield -1, 0.0
+        yield -1, (env.reset(seed=int(seed))[0], 0.0, False, False)
         for move, (action, dt) in enumerate(plan):
             for _ in range(dt):
                 given = action if self._actions.is_discrete else action.copy()
-                _, reward, terminated, truncated, _ = env.step(given)
-                yield move, as_reward(reward, self.name)
+                seen, reward, terminated, truncated, _ = env.step(given)
+                yield move, (seen, as_reward(reward, self.name), terminated, truncated)
                 if terminated or truncated:
                     return
 
     def replay(self, seed: int, actions: np.ndarray, dts: np.ndarray) -> np.ndarray:
         rewards = np.zeros(len(dts))
         with self._blueprint.borrowed() as env:
-            for move, reward in self._play(env, seed, actions, dts):
+            for move, (_, reward, *_) in self._play(env, seed, actions, dts):
                 if move >= 0:
                     rewards[move] += reward
         return rewards
+
+    def trajectory(self, seed: int, actions: np.ndarray, dts: np.ndarray) -> Trajectory:
+        with self._blueprint.borrowed() as env:
+            # An environment may write each observation over the last.
+            steps = [copy.deepcopy(step) for _, step in self._play(env, seed, actions, dts)]
+        return Trajectory.of(steps, self._actions.cast(actions), dts)
+
+    def stock_copy(self) -> Any:
+        """Return a new copy of the Gymnasium environment."""
+        return self._blueprint.build()
 
     def frames(self, seed: int, actions: np.ndarray, dts: np.ndarray) -> Iterator[np.ndarray]:
         with self._blueprint.borrowed() as env:

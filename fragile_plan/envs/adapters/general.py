@@ -254,10 +254,10 @@ class GymnasiumAdapter(Adapter):
         with self._blueprint.protected():
             return self._reseed_each(env_states, seeds, lambda s, k: (reseeded(s[0], k), s[1]))
 
-    def replay(self, seed: int, actions: np.ndarray, dts: np.ndarray) -> np.ndarray:
+    def _play(self, env: Any, seed: int, actions: Any, dts: Any) -> Any:
         if not self._blueprint.is_cheap:  # Its copies may all drive one simulator.
             self._keeper.forget()
-        return super().replay(seed, actions, dts)
+        return super()._play(env, seed, actions, dts)
 
     def draw(self, state: Any) -> np.ndarray | None:
         if not can_be_drawn(self._keeper.env):
