@@ -19,7 +19,7 @@ import numpy as np
 from benchmarks import harness
 from benchmarks.baselines import BASELINES
 from benchmarks.baselines.race import Setting, Trials, race
-from benchmarks.baselines.spaces import Space, far_sighted, open_edges, search_space
+from benchmarks.baselines.spaces import Space, far_sighted, search_space
 from benchmarks.disturbances import DISTURBANCES, EXACT
 from benchmarks.episodes import (
     OPTIMA,
@@ -124,7 +124,6 @@ def _race(sweeps: Store, job: Job) -> Outcome:
     return {
         "best": trials[winner][0],
         "scores": trials[winner][1],
-        "open_edges": open_edges(trials[winner][0], space),
         "names": list(space),
         "heats": [[[setting[name] for name in space], scores] for setting, scores in trials],
     }
@@ -253,13 +252,12 @@ def main(argv: Sequence[str] | None = None) -> None:
             f"{FIRST_SEED}-{FIRST_SEED + len(outcome['scores']) - 1}",
             harness.format_interval(outcome["scores"]),
             ", ".join(f"{name}={value}" for name, value in outcome["best"].items()),
-            ", ".join(outcome.get("open_edges", ["not checked"])),
         ]
         for job in jobs
         for outcome in store.outcomes([job])
     ]
     header = ["Task", "Planner", "Budget", "Disturbance", "Seeds", "Score", "Setting"]
-    print(harness.markdown_table([*header, "At an edge of the grid"], rows))
+    print(harness.markdown_table(header, rows))
     print(f"\n{store.provenance(jobs)}")
 
 

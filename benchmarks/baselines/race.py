@@ -1,11 +1,11 @@
 """Tuning by a race: each challenger plays the leader's seeds, and drops out once it trails."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from benchmarks.baselines.spaces import Space, open_edges
+from benchmarks.baselines.spaces import Space, past_edges
 
 Setting = dict[str, Any]
 Trials = list[tuple[Setting, list[float]]]
@@ -37,6 +37,8 @@ def race(
 ) -> tuple[int, Trials]:
     """Race the starts, then changes to the leader. Return the winner's index, and every trial.
 
+    A leader at the edge of the grid then meets the values beyond it, until they do no better.
+
     Args:
         score: Plays a setting on the seed of that index.
         starts: The first settings.
@@ -47,13 +49,18 @@ def race(
     """
     rng, leader = np.random.default_rng(len(starts)), 0
     trials: Trials = []
-    for turn in range(-len(starts), n_changes):
-        most = 4 if 2 * turn < n_changes else 2
-        setting = (
-            starts[turn]
-            if turn < 0
-            else neighbour(trials[leader][0], space, int(rng.integers(most)) + 1, rng)
-        )
+
+    def challengers() -> Iterator[Setting]:
+        yield from starts
+        for turn in range(n_changes):
+            most = 4 if 2 * turn < n_changes else 2
+            yield neighbour(trials[leader][0], space, int(rng.integers(most)) + 1, rng)
+        checked = None
+        while checked != leader:
+            checked = leader
+            yield from past_edges(trials[leader][0], space)
+
+    for setting in challengers():
         if any(setting == tried for tried, _ in trials):
             continue
         scores: list[float] = []
@@ -63,7 +70,7 @@ def race(
             if sum(scores) < sum(trials[leader][1][:n_seeds]):
                 break
         else:  # A tie changes the leader too, to cross a plateau, but not to drift to an edge.
-            if sum(scores) > sum(trials[leader][1]) or not open_edges(setting, space):
+            if sum(scores) > sum(trials[leader][1]) or not past_edges(setting, space):
                 leader = len(trials) - 1
         if np.mean(trials[leader][1]) == optimum:
             break

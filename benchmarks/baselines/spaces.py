@@ -69,15 +69,15 @@ _WIDE_OWN: dict[str, Space] = {
         "exploration": [0.1, 0.0, 0.01, 0.03, 0.3, 1.0, 3.0, 10.0],
         "greed": [1.0, 0.0, 0.25, 0.5, 0.75],
         "widening": [1.0, 0.1, 0.25, 0.5, 2.0, 4.0, 8.0, 16.0],
-        "persistence": [0.5, 0.0, 0.25, 0.7, 0.8, 0.9, 0.97],
+        "persistence": [0.5, 0.0, 0.25, 0.7, 0.8, 0.9, 0.97, 1.0],
     },
 }
 # Values that an option cannot go beyond. No episode of classic control is longer than 999 steps.
 _LIMITS: Space = {
-    **{name: [0, 1] for name in ("loan_rate", "greed", "keep_best", "ordered")},
+    **{name: [0, 1] for name in ("loan_rate", "greed", "persistence", "keep_best", "ordered")},
     **{name: [1] for name in ("hold", "discount", "iterations")},
-    **{name: [999] for name in ("horizon", "rollout")},
-    **{n: [0] for n in ("control_cost", "elite_share", "exploration", "persistence", "levels")},
+    **{name: [2, 999] for name in ("horizon", "rollout")},
+    **{n: [0] for n in ("control_cost", "elite_share", "exploration", "levels")},
 }
 # Steps' worth of samples that a baseline may spend ahead on classic control. It is what the swarm
 # borrows at 1,280 samples: 30 moves, of one step if discrete and of up to two if not. A loan of 30
@@ -121,14 +121,17 @@ def search_space(
     return {name: values[0] for name, values in space.items()}, space
 
 
-def open_edges(setting: dict[str, Any], space: Space) -> list[str]:
-    """Return the options whose value is at an end of its grid, where the grid could go further."""
-    return [
-        name
-        for name, values in space.items()
-        if len(values) > 1
-        and setting[name] in {min(values), max(values)} - set(_LIMITS.get(name, ()))
-    ]
+def past_edges(setting: dict[str, Any], space: Space) -> list[dict[str, Any]]:
+    """Return a setting one step further out for each option that is at or past its grid's end."""
+    further = []
+    for name, values in space.items():
+        value, grid = setting[name], sorted(values)
+        if len(grid) == 1 or grid[0] < value < grid[-1] or value in _LIMITS.get(name, ()):
+            continue
+        end, inner = grid[:2] if value <= grid[0] else grid[:-3:-1]
+        moved = value * end / inner if min(end, inner) > 0 else value + end - inner
+        further.append(setting | {name: type(end)(round(moved, 6))})
+    return further
 
 
 def far_sighted(setting: dict[str, Any]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import pytest
 from benchmarks import comparison, disturbed, episodes
 from benchmarks.baselines import UCT
 from benchmarks.baselines.race import race
-from benchmarks.baselines.spaces import open_edges, search_space
+from benchmarks.baselines.spaces import past_edges, search_space
 from benchmarks.disturbances import DISTURBANCES, SYSTEMS, Disturbance, play_disturbed
 from benchmarks.harness import Store
 
@@ -85,10 +85,19 @@ def test_a_race_climbs_to_the_best_setting_and_drops_the_rest_early():
     assert all(len(scores) == 2 for _, scores in trials[winner + 1 :])
 
 
-def test_only_an_edge_that_the_grid_could_pass_is_reported():
+def test_a_race_goes_on_past_the_edge_of_its_grid():
+    winner, trials = race(
+        lambda each, seed: -abs(each["x"] - 30), [{"x": 4}], {"x": [2, 4]}, 0, [1]
+    )
+    assert [setting["x"] for setting, _ in trials] == [4, 8, 16, 32, 64]
+    assert winner == 3
+
+
+def test_only_an_edge_that_is_no_natural_limit_is_passed():
     start, space = search_space("mppi", "classic", gymnasium.spaces.Discrete(2))
-    assert open_edges(start | {"hold": 1, "discount": 1.0, "horizon": 999}, space) == []
-    assert open_edges(start | {"hold": 48, "sigma": 0.03}, space) == ["hold", "sigma"]
+    assert past_edges(start | {"hold": 1, "discount": 1.0, "horizon": 999}, space) == []
+    edgy = start | {"hold": 48, "beta": -1.0}
+    assert past_edges(edgy, space) == [edgy | {"hold": 72}, edgy | {"beta": -2.0}]
 
 
 @pytest.mark.parametrize(
