@@ -151,7 +151,8 @@ class States(judo.States):
 
     def copy(self) -> Self:
         """Return a copy of the same class. Opaque simulator states are shared by reference."""
-        return self._of(self.n, {name: array.copy() for name, array in self.items()})
+        held = vars(self)
+        return self._of(self._batch_size, {name: held[name].copy() for name in self._names})
 
     def itervals(self) -> Iterator[tuple[Any, ...]]:
         """Yield each walker's values, in the order of ``keys()``."""

@@ -56,11 +56,11 @@ def specialise(loop: Any, **constants: Any) -> ThreadedKernel:
     for part in _ingredients(copy, (), set()):
         if part is _UNKNOWN:  # With no source file, Numba keeps nothing on disk.
             copy.__code__ = loop.__code__.replace(co_filename="<uncached>")
-            return ThreadedKernel(copy)
+            return ThreadedKernel(copy, makes_arrays=True)
         digest.update(part if isinstance(part, bytes) else repr(part).encode())
     copy.__qualname__ = f"{loop.__qualname__}_{digest.hexdigest()}"
     if copy.__qualname__ not in _KERNELS:
-        _KERNELS[copy.__qualname__] = ThreadedKernel(copy)
+        _KERNELS[copy.__qualname__] = ThreadedKernel(copy, makes_arrays=True)
     return _KERNELS[copy.__qualname__]
 
 

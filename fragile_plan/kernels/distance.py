@@ -4,7 +4,7 @@ import numpy as np
 from numba import prange, types
 from numba.extending import overload
 
-from fragile_plan.kernels.jit import BLOCK, ThreadedKernel, inner, kernel
+from fragile_plan.kernels.jit import BLOCK, ThreadedKernel, in_place, inner
 
 # This many squared byte differences fit in 32 bits, of which a vector holds the most.
 _BYTES_PER_SUM = 32768
@@ -51,16 +51,19 @@ def companion_distances(rows: np.ndarray, companions: np.ndarray, out: np.ndarra
             mine[i] = np.sqrt(mine[i])
 
 
-@kernel
-def standardise(rows: np.ndarray, spent: np.ndarray, group: int, scaled: bool) -> np.ndarray:
-    """Return ``rows``, (n, d), as float32, centred in each group and ``scaled`` by its spread.
+@in_place
+def standardise(
+    rows: np.ndarray, spent: np.ndarray, group: int, scaled: bool, sums: np.ndarray, out: np.ndarray
+) -> None:
+    """Write ``rows``, (n, d), centred in each group and ``scaled`` by its spread, over zeros.
 
-    Walkers that are ``spent``, and values that are not finite, are put at the centre.
+    Walkers that are ``spent``, and values that are not finite, are left at the centre. ``sums``,
+    (3, d), is scratch space.
     """
-    width = rows.shape[1]
-    out = np.zeros(rows.shape, dtype=np.float32)
+    width, counts, centre, factor = rows.shape[1], sums[0], sums[1], sums[2]
     for first in range(0, len(rows), group):
-        counts, centre, factor = np.zeros(width), np.zeros(width), np.zeros(width)
+        for axis in range(width):
+            counts[axis] = centre[axis] = factor[axis] = 0.0
         for i in range(first, first + group):
             for axis in range(0 if spent[i] else width):
                 value = np.float64(rows[i, axis])
@@ -81,41 +84,62 @@ def standardise(rows: np.ndarray, spent: np.ndarray, group: int, scaled: bool) -
             for axis in range(0 if spent[i] else width):
                 gap = np.float64(rows[i, axis]) - centre[axis]
                 out[i, axis] = gap * factor[axis] if abs(gap) < np.inf else 0.0
-    return out
 
 
 @inner(fastmath=True)
 def _nearest_in_hand(
-    points: np.ndarray, hand: np.ndarray, companions: np.ndarray, out: np.ndarray
+    points: np.ndarray, hand: np.ndarray, table: np.ndarray, companions: np.ndarray, out: np.ndarray
 ) -> None:
-    size, width = len(hand), points.shape[1]
-    by_axis = np.empty((width, size), dtype=np.float32)
-    for rank in range(size):
+    """``table`` gets a column for each point, over a row of squares. ``hand`` is overwritten."""
+    width, squares, count = points.shape[1], table[-1], 0
+    for place in range(len(hand)):
+        walker, is_new = hand[place], count == 0
         for axis in range(width):
-            by_axis[axis, rank] = points[hand[rank], axis]
-    squares = np.empty(size, dtype=np.float32)
-    # Non-negative floats sort as their bits do. With the rank in the last ten bits, one integer
-    # minimum finds both the distance and whose it is.
-    bits = squares.view(np.int32)
-    for rank in range(1, size):
-        for better in range(rank):
+            table[axis, count] = points[walker, axis]
+            is_new |= table[axis, count] != table[axis, count - 1]
+        if not is_new:  # Clones stand on one point and rank together, and need one column.
+            first = hand[count - 1]
+            out[walker], companions[walker] = 0.0, first if out[first] else companions[first]
+            continue
+        for better in range(count):
             squares[better] = 0.0
         for axis in range(width):
-            own = by_axis[axis, rank]
-            for better in range(rank):
-                gap = by_axis[axis, better] - own
+            own = table[axis, count]
+            for better in range(count):
+                gap = table[axis, better] - own
                 squares[better] += gap * gap
-        least = np.int32(0x7FFFFFFF)
-        for better in range(rank):
-            least = min(least, np.int32((bits[better] & -_HAND) | better))
-        nearest = least & (_HAND - 1)
-        companions[hand[rank]] = hand[nearest]
-        out[hand[rank]] = np.sqrt(squares[nearest])
-    companions[hand[0]] = hand[0]
-    out[hand[0]] = -1.0
+        # Non-negative floats sort as their bits do. With the column in the last ten bits, one
+        # integer minimum finds both the distance and whose it is.
+        least = np.int32(0x7FFFFC00)
+        for better in range(count):
+            bits = np.float32(squares[better]).view(np.int32)
+            least = min(least, np.int32((bits & -_HAND) | better))
+        hand[count], nearest = walker, least & (_HAND - 1)
+        companions[walker], out[walker] = hand[nearest], np.sqrt(squares[nearest]) if count else -1
+        count += 1
 
 
 @ThreadedKernel
+def _nearest_better(
+    points: np.ndarray,
+    ranking: np.ndarray,
+    spent: np.ndarray,
+    ranked: np.ndarray,
+    tables: np.ndarray,
+    companions: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    for group in range(len(ranking)):
+        count = 0
+        for place in range(ranking.shape[1]):
+            ranked[count] = member = ranking[group, place]
+            out[member] = np.nan
+            count += not spent[member]
+        hands = (count + _HAND - 1) // _HAND
+        for hand in prange(hands):
+            _nearest_in_hand(points, ranked[hand:count:hands], tables[hand], companions, out)
+
+
 def nearest_better_distances(
     points: np.ndarray,
     ranking: np.ndarray,
@@ -132,31 +156,41 @@ def nearest_better_distances(
         ranking: (groups, group), each group's indices from best to worst.
         spent, companions, out: (n,).
     """
-    ranked = np.empty(ranking.shape[1], dtype=np.int64)
-    for members in ranking:
-        count = 0
-        for member in members:
-            out[member] = np.nan
-            ranked[count] = member
-            count += not spent[member]
-        hands = (count + _HAND - 1) // _HAND
-        for hand in prange(hands):
-            _nearest_in_hand(points, ranked[hand:count:hands], companions, out)
+    size, width = ranking.shape[1], points.shape[1]
+    # Rows exactly 4 kB apart would clash in the cache.
+    tables = np.zeros((-(-size // _HAND), width + 1, min(size, _HAND) + 16), np.float32)
+    ranked = np.empty(size, np.int64)
+    _nearest_better.for_size(size)(points, ranking, spent, ranked, tables, companions, out)
 
 
-@kernel
-def log_ranks(merits: np.ndarray, ranking: np.ndarray, out: np.ndarray) -> None:
-    """Write minus the logarithm of each walker's rank, from 1. Equals share their mean rank.
+@in_place
+def niche_terms(
+    merits: np.ndarray,
+    outwardness: np.ndarray,
+    ranking: np.ndarray,
+    ranks: np.ndarray,
+    distances: np.ndarray,
+) -> None:
+    """Write minus the logarithm of each rank, and finish the ``nearest_better_distances``.
 
-    A merit of -inf stays so. ``ranking`` is as for ``nearest_better_distances``.
+    Ranks count from 1, equals share their mean rank, and a merit of -inf stays so. Where merits
+    are all equal, distances are weighted by ``outwardness``.
     """
-    for members in ranking:
-        start = 0
+    for group in range(len(ranking)):
+        members, start, flat, widest = ranking[group], 0, True, 0.0
         while start < len(members):
             merit, stop = merits[members[start]], start + 1
             while stop < len(members) and merits[members[stop]] == merit:
                 stop += 1
+            flat &= start == 0 or merit == -np.inf
             score = -np.log((start + stop + 1) / 2) if merit > -np.inf else merit
             for place in range(start, stop):
-                out[members[place]] = score
+                ranks[members[place]] = score
             start = stop
+        rows = range(group * len(members), (group + 1) * len(members))
+        for i in rows:
+            if distances[i] >= 0:
+                distances[i] *= outwardness[i] if flat else 1.0
+                widest = distances[i] if distances[i] > widest else widest
+        for i in rows:  # Those with nobody above them are as far out as anyone.
+            distances[i] = widest if distances[i] < 0 else distances[i]

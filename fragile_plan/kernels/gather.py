@@ -24,7 +24,7 @@ def _memcpy(context: Any, target: Any, source: Any, size: Any) -> Any:
 _copy_bytes: Any = intrinsic(_memcpy)
 
 
-@inner(inline="always")
+@inner(forceinline=True)
 def _move_rows(field: int, spare: int, size: int, rows: np.ndarray, saving: bool) -> None:
     if saving:
         for k in range(len(rows)):
@@ -34,19 +34,20 @@ def _move_rows(field: int, spare: int, size: int, rows: np.ndarray, saving: bool
             _copy_bytes(field + rows[k] * size, spare + k * size, size)
 
 
+# Constants are cast so that a mover is compiled once, not once for each.
 @inner()
 def _move_fields(table: np.ndarray, low: int, rows: np.ndarray, saving: bool) -> None:
     for entry in range(len(table)):
         field, size = table[entry, 0], table[entry, 2]
         spare = table[entry, 1] + low * size
         if size == 8:
-            _move_rows(field, spare, 8, rows, saving)
+            _move_rows(field, spare, np.int64(8), rows, saving)
         elif size == 1:
-            _move_rows(field, spare, 1, rows, saving)
+            _move_rows(field, spare, np.int64(1), rows, saving)
         elif size == 4:
-            _move_rows(field, spare, 4, rows, saving)
+            _move_rows(field, spare, np.int64(4), rows, saving)
         elif size == 16:
-            _move_rows(field, spare, 16, rows, saving)
+            _move_rows(field, spare, np.int64(16), rows, saving)
         else:
             _move_rows(field, spare, size, rows, saving)
 
@@ -72,7 +73,6 @@ def gather(table: np.ndarray, ancestors: np.ndarray, lists: np.ndarray) -> None:
         lists: (3, n) int64 scratch space.
     """
     targets, sources, counts = lists[0], lists[1], lists[2]
-    # The flags are cast so that the mover is compiled once, not once for each constant.
     blocks = (len(ancestors) + BLOCK - 1) // BLOCK
     for block in prange(blocks):
         low = block * BLOCK

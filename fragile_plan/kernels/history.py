@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from fragile_plan.kernels.jit import inner, kernel
+from fragile_plan.kernels.jit import in_place, inner, kernel
 from fragile_plan.kernels.random import random_bits
 
 _LARGEST, _NOBODY = 2**63 - 1, -(2**63) + 1
 
 
-@kernel
+@in_place
 def allot_steps(
     wanted: np.ndarray,
     dead: np.ndarray,
@@ -25,7 +25,7 @@ def allot_steps(
     return total
 
 
-@kernel
+@in_place
 def add_moves(
     rewards: np.ndarray,
     dts: np.ndarray,
@@ -73,7 +73,7 @@ def _order_of(score: float, eligible: bool) -> np.int64 | int:
     return bits ^ ((bits >> 63) & _LARGEST) if eligible & (abs(score) < np.inf) else _NOBODY
 
 
-@kernel
+@in_place
 def survey(
     returns: np.ndarray, sign: float, steps: np.ndarray, dead: np.ndarray, ended: np.ndarray
 ) -> tuple[int, int, int, int, int, bool]:
@@ -121,7 +121,9 @@ def find_twins(nodes: np.ndarray, actions: np.ndarray, dts: np.ndarray, twins: n
     mask = 1
     while mask < 2 * len(nodes):
         mask = 2 * mask + 1
-    slots = np.full(mask + 1, -1, dtype=np.int32)
+    slots = np.empty(mask + 1, np.int64)
+    for slot in range(mask + 1):
+        slots[slot] = -1
     saved = 0
     for i in range(len(nodes)):
         twins[i] = i
@@ -153,20 +155,22 @@ def surviving_nodes(
         entry at the end, so that -1 maps to itself.
     """
     size = len(parents)
-    wanted = np.zeros(size + 1, dtype=np.uint8)
+    # Plain loops over one type of array compile in a fraction of the time of ``np.full``.
+    wanted, renamed = np.empty(size + 1, np.int32), np.empty(size + 1, np.int32)
+    for entry in range(size + 1):
+        wanted[entry], renamed[entry] = 0, -1
     for leaf in leaves:
         wanted[leaf] = 1
     wanted[new_root] = 1
     # This pass does not branch on a node, since which nodes survive is as good as random.
-    kept = np.empty(size + 1, dtype=np.int32)
+    kept = np.empty(size + 1, np.int32)
     first = np.uint64(size)
     for back in range(size):
         node = np.uint64(size - 1 - back)
         needed = wanted[node]
         wanted[parents[node] if needed else size] = 1
         kept[first] = node
-        first -= needed
-    renamed = np.full(size + 1, -1, dtype=np.int32)
+        first -= np.uint64(needed)
     count = 0
     for place in range(np.int64(first) + 1, size + 1):
         node = kept[place]
@@ -182,10 +186,11 @@ def trace_down(
     parents: np.ndarray, dts: np.ndarray, rewards: np.ndarray, discount: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each node's ancestor just below the root (-1 for a root), and discounted return."""
-    first_moves = np.full(len(parents), -1, dtype=np.int64)
-    returns, weights = np.zeros(len(parents)), np.ones(len(parents))
+    first_moves = np.empty(len(parents), np.int64)
+    returns, weights = np.empty(len(parents)), np.empty(len(parents))
     for node in range(len(parents)):
         parent = parents[node]
+        first_moves[node], returns[node], weights[node] = -1, 0.0, 1.0
         if parent >= 0:
             first_moves[node] = node if parents[parent] < 0 else first_moves[parent]
             weights[node] = weights[parent] * (
@@ -195,13 +200,24 @@ def trace_down(
     return first_moves, returns
 
 
+@in_place
+def climb(parents: np.ndarray, nodes: np.ndarray, newest: int) -> None:
+    """Replace each of ``nodes`` by its nearest ancestor, or itself, that is at most ``newest``."""
+    climbing = True
+    while climbing:  # All climb together, so that their loads overlap.
+        climbing = False
+        for i in range(len(nodes)):
+            climbing |= nodes[i] > newest
+            nodes[i] = parents[nodes[i]] if nodes[i] > newest else nodes[i]
+
+
 @kernel
 def path_to(parents: np.ndarray, node: int) -> np.ndarray:
     """Return the nodes from just below the root down to ``node``."""
     length, above = 0, node
     while parents[above] >= 0:
         length, above = length + 1, parents[above]
-    path = np.empty(length, dtype=np.int64)
+    path = np.empty(length, np.int64)
     for place in range(length - 1, -1, -1):
         path[place], node = node, parents[node]
     return path

@@ -1,11 +1,15 @@
 """How kernels are compiled: cached on disk, and threaded only when the batch is large."""
 
+import functools
+import logging
 import threading
 import types
 from collections.abc import Callable
 from typing import Any
 
 import numba
+from numba.core import event
+from numba.extending import overload
 
 # Below this many walkers, waking threads costs more than they save.
 THREADED_FROM = 8192
@@ -15,6 +19,25 @@ BLOCK = 1024
 _THREADS_IN_USE = threading.Lock()
 
 
+class _Notice(event.Listener):
+    """Says once why the first run is slow. Numba calls it only for what is not on disk."""
+
+    given = False
+
+    def on_start(self, started: event.Event) -> None:
+        if not self.given and started.data["dispatcher"].__module__.startswith(__package__):
+            self.given = True
+            logging.getLogger(__name__).warning(
+                "fragile_plan is compiling its kernels. Later runs load them from disk."
+            )
+
+    def on_end(self, ended: event.Event) -> None:
+        pass
+
+
+event.register("numba:compile", _Notice())
+
+
 def kernel(function: Callable[..., Any] | None = None, **options: Any) -> Any:
     """Compile with ``numba.njit``, cached on disk. Use as ``@kernel`` or ``@kernel(**options)``.
 
@@ -22,7 +45,7 @@ def kernel(function: Callable[..., Any] | None = None, **options: Any) -> Any:
     """
     if function is None:
         return lambda decorated: kernel(decorated, **options)
-    options = {"error_model": "numpy", **options}
+    options = {"error_model": "numpy", "no_cfunc_wrapper": True, **options}
     try:
         return numba.njit(cache=True, **options)(function)
     except RuntimeError as error:
@@ -30,6 +53,22 @@ def kernel(function: Callable[..., Any] | None = None, **options: Any) -> Any:
             raise
         # No folder is writable, or the function has no source file: compile in every process.
         return numba.njit(**options)(function)
+
+
+# For kernels that make no arrays. Counting no references, they compile and are called faster.
+in_place = kernel(_nrt=False)
+
+
+def scalar(function: Callable[..., Any]) -> Any:
+    """Compile a function of numbers for Python and for kernels, and not anew for each constant."""
+    compiled = in_place(function)
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> Any:
+        return compiled(*arguments)
+
+    overload(call, {"error_model": "numpy"}, strict=False)(lambda *arguments: function)
+    return call
 
 
 def inner(**options: Any) -> Any:
@@ -44,8 +83,8 @@ class ThreadedKernel:
     Call it as ``instance.for_size(n)(*arguments)``. Numba's own setting gives the thread count.
     """
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.serial = kernel(function)
+    def __init__(self, function: Callable[..., Any], makes_arrays: bool = False) -> None:
+        self.serial = (kernel if makes_arrays else in_place)(function)
         # Numba's cache ignores compiler options, so the threaded build needs a name of its own.
         twin = types.FunctionType(
             function.__code__, function.__globals__, closure=function.__closure__

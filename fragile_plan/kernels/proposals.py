@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fragile_plan.kernels.jit import kernel
+from fragile_plan.kernels.jit import in_place
 from fragile_plan.kernels.random import below, normal, random_bits, subkey, uniform
 
 # The longest mean time, in simulator steps, for which an action stays correlated.
@@ -11,7 +11,7 @@ _LONGEST_HOLD = 32.0
 _SMALLEST, _LARGEST, _RESTYLE = 0.03, 8.0, 0.1
 
 
-@kernel
+@in_place
 def draw_discrete(key: int, start: int, count: int, actions: np.ndarray) -> None:
     """Draw each of ``actions``, (n,), uniformly from ``count`` values that begin at ``start``."""
     for i in range(len(actions)):
@@ -19,7 +19,7 @@ def draw_discrete(key: int, start: int, count: int, actions: np.ndarray) -> None
         actions[i] = start + np.int64((high_bits * np.uint64(count)) >> np.uint64(32))
 
 
-@kernel
+@in_place
 def draw_legal(key: int, start: int, masks: np.ndarray, actions: np.ndarray) -> None:
     """Redraw each action that its mask, (n, n_actions), forbids, uniformly from those allowed."""
     key = subkey(key, -1)
@@ -37,7 +37,7 @@ def draw_legal(key: int, start: int, masks: np.ndarray, actions: np.ndarray) -> 
                 skip -= 1
 
 
-@kernel
+@in_place
 def hold_or_draw(
     key: int,
     starts: np.ndarray,
@@ -60,7 +60,7 @@ def hold_or_draw(
                 actions[i, axis] = starts[axis] + below(key, i * width + axis, counts[axis])
 
 
-@kernel
+@in_place
 def drift(
     key: int,
     low: np.ndarray,

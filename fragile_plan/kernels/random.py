@@ -9,7 +9,7 @@ import hashlib
 
 import numpy as np
 
-from fragile_plan.kernels.jit import kernel
+from fragile_plan.kernels.jit import scalar
 
 
 def make_key(*parts: int | str) -> int:
@@ -18,7 +18,7 @@ def make_key(*parts: int | str) -> int:
     return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest()) >> 1
 
 
-@kernel
+@scalar
 def random_bits(key: int, index: int) -> np.uint64:
     """Return 64 random bits."""
     bits = np.uint64(key) + (np.uint64(index) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
@@ -27,25 +27,25 @@ def random_bits(key: int, index: int) -> np.uint64:
     return bits ^ (bits >> np.uint64(31))
 
 
-@kernel
+@scalar
 def subkey(key: int, index: int) -> np.int64:
     """Return the key of an independent stream."""
     return np.int64(random_bits(key, index) >> np.uint64(1))
 
 
-@kernel
+@scalar
 def uniform(key: int, index: int) -> np.float64:
     """Return a number in [0, 1)."""
     return np.int64(random_bits(key, index) >> np.uint64(11)) * 2.0**-53
 
 
-@kernel
+@scalar
 def below(key: int, index: int, limit: int) -> np.int64:
     """Return an integer in [0, limit)."""
     return np.int64(uniform(key, index) * limit)
 
 
-@kernel
+@scalar
 def normal(key: int, index: int) -> np.float64:
     """Return a standard normal number (Box-Muller). Do not draw uniforms from the same key."""
     radius = np.sqrt(-2.0 * np.log(1.0 - uniform(key, 2 * index)))

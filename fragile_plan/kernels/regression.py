@@ -5,7 +5,7 @@ These are plain loops rather than BLAS, whose rounding depends on its number of 
 
 import numpy as np
 
-from fragile_plan.kernels.jit import inner, kernel
+from fragile_plan.kernels.jit import in_place, inner, kernel
 
 _REORDER = {"reassoc", "contract"}
 
@@ -18,7 +18,22 @@ def _dot(one: np.ndarray, other: np.ndarray, length: int) -> float:
     return total
 
 
-@kernel
+@in_place
+def quadratic_features(rows: np.ndarray, origin: np.ndarray, crossed: int, out: np.ndarray) -> None:
+    """Write (features, n): 1, each axis less its ``origin``, and products of the first few."""
+    feature = 1 + len(origin)
+    for i in range(len(rows)):
+        out[0, i] = 1.0
+        for axis in range(len(origin)):
+            out[1 + axis, i] = rows[i, axis] - origin[axis]
+    for one in range(1, 1 + crossed):
+        for other in range(one, 1 + crossed):
+            for i in range(len(rows)):
+                out[feature, i] = out[one, i] * out[other, i]
+            feature += 1
+
+
+@in_place
 def add_products(left: np.ndarray, right: np.ndarray, keep: float, sums: np.ndarray) -> None:
     """Set ``sums`` to ``keep * sums + left @ right.T``, for shapes (a, b), (a, n) and (b, n)."""
     for i in range(len(left)):

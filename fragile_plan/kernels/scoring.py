@@ -62,7 +62,7 @@ def _moments(values: np.ndarray, origin: float, unit: float) -> tuple[float, flo
     return mean, squares / max(count, 1.0) - mean * mean
 
 
-@kernel
+@inner()
 def standard_scale(values: np.ndarray) -> tuple[float, float, float, float]:
     """Return (origin, unit, mean, 1 / deviation) of the finite ``values``, for ``squash``.
 
@@ -81,7 +81,7 @@ def standard_scale(values: np.ndarray) -> tuple[float, float, float, float]:
     return origin, 1.0, 0.0, 0.0
 
 
-@kernel
+@inner()
 def squash(
     values: np.ndarray, scale: tuple[float, float, float, float], sign: float, out: np.ndarray
 ) -> None:
@@ -95,7 +95,7 @@ def squash(
         out[i] = squashed if abs(values[i]) < np.inf else 0.0
 
 
-@kernel
+@inner()
 def raise_to(values: np.ndarray, power: float) -> None:
     """Raise ``values`` to ``power`` in place."""
     if power != 1.0:
@@ -103,13 +103,13 @@ def raise_to(values: np.ndarray, power: float) -> None:
             values[i] = values[i] ** power
 
 
+@kernel
 def relativize(values: np.ndarray) -> np.ndarray:
     """Map ``values``, (n,), to positive scores that ignore their shift and scale.
 
     With z the standard score, the result is 1 + ln(1 + z) above the mean and e^z below it. Equal
     values all give 1. Values that are not finite stay out of the mean and give 0.
     """
-    values = np.ascontiguousarray(values, dtype=np.float64)
-    out = np.empty_like(values)
+    values, out = values.astype(np.float64), np.empty(len(values))
     squash(values, standard_scale(values), 1.0, out)
     return out

@@ -46,13 +46,17 @@ def _draw_block(
 
 @ThreadedKernel
 def draw_companions(
-    key: int, group: int, spent: np.ndarray, for_distance: np.ndarray, for_cloning: np.ndarray
+    key: int,
+    group: int,
+    spent: np.ndarray,
+    for_distance: np.ndarray,
+    for_cloning: np.ndarray,
+    sources: np.ndarray,
 ) -> None:
     """Give each walker two random companions from its group, neither ``spent`` nor itself.
 
-    A walker with nobody to draw gets itself. All arrays are (n,).
+    A walker with nobody to draw gets itself. All arrays are (n,) and ``sources`` is scratch space.
     """
-    sources = np.empty(group, dtype=np.int32)
     for first in range(0, len(spent), group):
         count = _list_sources(spent[first : first + group], sources)
         if count == 0:
@@ -71,12 +75,6 @@ def draw_companions(
                 for_distance[low:high],
                 for_cloning[low:high],
             )
-
-
-@inner()
-def _multiply(values: np.ndarray, factors: np.ndarray) -> None:
-    for i in range(len(values)):
-        values[i] *= factors[i]
 
 
 @inner()
@@ -157,7 +155,8 @@ def choose_clones(
             raise_to(by_return, reward_scale)
             squash(distances[low:high], of_distances, 1.0, by_distance)
             raise_to(by_distance, distance_scale)
-            _multiply(by_return, by_distance)
+            for i in range(len(by_return)):
+                by_return[i] *= by_distance[i]
         for block in prange(blocks):
             low, high = first + block * BLOCK, first + min((block + 1) * BLOCK, group)
             if n_rivals > 1:

@@ -38,7 +38,9 @@ def as_points(observs: np.ndarray, spent: np.ndarray, group: int, scaled: bool) 
     if rows.shape[1] > _MAX_AXES:
         varying = np.flatnonzero((rows != rows[0]).any(axis=0))
         rows = rows.take(varying[:: len(varying) // _MAX_AXES + 1], axis=1)
-    return distance.standardise(rows, spent, group, scaled)
+    points = np.zeros(rows.shape, np.float32)
+    distance.standardise(rows, spent, group, scaled, np.empty((3, rows.shape[1])), points)
+    return points
 
 
 def niche_scores(
@@ -51,28 +53,26 @@ def niche_scores(
     walkers do not make all the good ones look alike. Where they are all equal, new ground is all
     that there is to win, and distances are weighted by the squared distance from the centre.
     """
-    by_group = merits.reshape(-1, group)
-    outwardness = np.einsum("ij,ij->i", points, points).reshape(-1, group)
-    ranking = np.lexsort((-outwardness, -by_group, spent.reshape(-1, group)))
-    ranking += np.arange(0, len(merits), group)[:, None]
-    ranks, distances = np.empty((2, *by_group.shape))
-    distance.log_ranks(merits, ranking, ranks.reshape(-1))
-    distance.nearest_better_distances.for_size(group)(
-        points, ranking, spent, companions, distances.reshape(-1)
-    )
-    unrivalled = distances < 0
-    flat = ((by_group == merits[ranking[:, :1]]) | (by_group == -np.inf)).all(axis=1, keepdims=True)
-    distances *= np.where(flat, outwardness, 1.0)
-    # Those with nobody above them are as far out as anyone.
-    widest = np.fmax.reduce(distances, axis=1, keepdims=True, initial=0.0)
-    return ranks.reshape(-1), np.where(unrivalled, widest, distances).reshape(-1)
+    n, outwardness = len(merits), np.einsum("ij,ij->i", points, points)
+    # From the outermost in, by one sort of integers that hold both the float and the index.
+    order = np.arange(n) - outwardness.view(np.int32) * np.int64(2**32)
+    order.reshape(-1, group).sort()
+    order &= 2**32 - 1
+    ranking = np.where(spent, np.nan, -merits)[order].reshape(-1, group).argsort(kind="stable")
+    ranking = order[ranking if n == group else ranking + np.arange(0, n, group)[:, None]]
+    ranks, distances = np.empty(n), np.empty(n)
+    distance.nearest_better_distances(points, ranking, spent, companions, distances)
+    distance.niche_terms(merits, outwardness, ranking, ranks, distances)
+    return ranks, distances
 
 
 def champions(distances: np.ndarray, group: int) -> np.ndarray:
     """Return the indices of the walkers that are furthest from any better one in their group."""
     by_group = np.fmax(distances.reshape(-1, group), 0.0)
     place = int((1 - _CHAMPION_SHARE) * (group - 1))
-    return np.flatnonzero(by_group > np.sort(by_group, axis=1)[:, place, None])
+    ordered = by_group.copy()
+    ordered.sort()
+    return (by_group > ordered[:, place : place + 1]).ravel().nonzero()[0]
 
 
 def custom_distances(

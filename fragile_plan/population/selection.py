@@ -75,9 +75,11 @@ class Fractal(Selection):
 
     def select(self, contest: Contest) -> np.ndarray:
         key, group, spent, record = contest.key, contest.group, contest.spent, contest.record
-        draw_companions.for_size(group)(key, group, spent, record.compas_dist, record.compas_clone)
-        scores, power = self._measure(contest)
         ancestors = np.empty(len(spent), dtype=np.int64)
+        draw_companions.for_size(group)(
+            key, group, spent, record.compas_dist, record.compas_clone, ancestors
+        )
+        scores, power = self._measure(contest)
         choose_clones.for_size(group)(
             key,
             group,
@@ -139,4 +141,4 @@ class Niching(Fractal):
 def shield(rows: np.ndarray, ancestors: np.ndarray, record: StatesWalkers) -> None:
     """Keep the walkers at ``rows`` from cloning."""
     ancestors[rows] = rows
-    record.will_clone[rows] = record.clone_probs[rows] = 0
+    record.will_clone[rows], record.clone_probs[rows] = False, 0.0

@@ -72,10 +72,9 @@ class Tree:
         path = self.nodes_to(leader)
         if len(path) <= moves:
             return np.ones(len(nodes), dtype=bool)
-        fork = path[-1 - moves]
-        while (below := nodes > fork).any():
-            nodes = np.where(below, self._parents[nodes], nodes)
-        return nodes == fork
+        fork, (lines, places) = path[-1 - moves], np.unique(nodes, return_inverse=True)
+        history.climb(self._parents, lines, fork)
+        return lines[places] == fork
 
     def has_room(self, n_nodes: int) -> bool:
         """Whether ``n_nodes`` more fit without growing the arrays."""
@@ -123,7 +122,7 @@ class Tree:
             self._rewards,
         )
         self._size = size + counts[0]
-        held[size : self._size] = actions if counts[0] == len(dts) else actions[dts > 0]
+        held[size : self._size] = actions if counts[0] == len(dts) else actions.compress(dts, 0)
         return counts
 
     def _widened(self, actions: np.ndarray) -> np.ndarray:

@@ -209,7 +209,7 @@ class Walkers:
         Where living costs, running walkers are compared as if all had gone equally far.
         """
         merits, steps = self.sign * self.returns(), self.states.steps
-        if self.living_costs and steps.min() < steps.max():
+        if self.traits.living_costs and np.count_nonzero(steps != steps[0]):
             merits = np.where(self.finished(), merits, merits * steps.max() / np.maximum(steps, 1))
         return np.where(np.isfinite(merits), merits, -np.inf)
 
@@ -255,15 +255,18 @@ class Walkers:
     def revive(self, key: int) -> None:
         """Replace the dead by copies of random living walkers, and leave the living alone."""
         states, (spent, _) = self.states, self._spent()
-        unused = np.empty(self.n_walkers, dtype=np.int64)
-        draw_companions.for_size(self.group)(key, self.group, spent, unused, states.compas_clone)
+        ancestors, drawn = np.arange(self.n_walkers), states.compas_clone
+        unused = np.empty(self.n_walkers, dtype=np.int64), np.empty_like(drawn)
+        draw_companions.for_size(self.group)(key, self.group, spent, unused[0], drawn, unused[1])
         states.will_clone[...] = states.clone_probs[...] = spent
-        self._cloner.apply(np.where(spent, states.compas_clone, np.arange(self.n_walkers)))
+        np.putmask(ancestors, spent, drawn)
+        self._cloner.apply(ancestors)
 
     def copy_from(self, sources: np.ndarray) -> None:
         """Make walker i a whole copy of walker ``sources[i]``, whatever ``ignore_clone`` says."""
-        if sources.shape != (self.n_walkers,) or sources.view(np.uint64).max() >= self.n_walkers:
-            raise InvalidValueError(f"sources={sources}: give {self.n_walkers} walkers' indices.")
+        n = self.n_walkers
+        if sources.shape != (n,) or not 0 <= sources[sources.view(np.uint64).argmax()] < n:
+            raise InvalidValueError(f"sources={sources}: give {n} walkers' indices.")
         self._copier.apply(sources)
 
     def keep_only(self, kept: np.ndarray, sources: np.ndarray, key: int) -> None:
@@ -277,7 +280,7 @@ class Walkers:
         if not self.recycle_finished:
             return dead, None
         finished = self.finished()
-        if not finished.any():
+        if not np.count_nonzero(finished):
             return dead, None
         finished = finished & ~dead
         merits = np.where(finished, self.merits(), -np.inf).reshape(-1, self.group)

@@ -56,12 +56,14 @@ def draw_leaders(
         reward_range: The least and the greatest reward that a move has earned.
     """
     running = walkers.running().reshape(-1, walkers.group)
-    ranking = np.lexsort((-merits.reshape(running.shape), ~running))
-    ranking += np.arange(0, walkers.n_walkers, walkers.group)[:, None]
-    counts = running.sum(axis=1, keepdims=True)
+    merits, firsts = merits.reshape(running.shape), np.arange(0, running.size, walkers.group)
+    losses, counts = np.where(running, -merits, np.inf), running.sum(axis=1, keepdims=True)
     worst, best = sorted(walkers.sign * reward for reward in reward_range)
-    earned = walkers.sign * walkers.env_states.rewards[ranking[:, :1]]
+    earned = walkers.sign * walkers.env_states.rewards[firsts + losses.argmin(axis=1), None]
     holding = (counts > 0) & (earned >= best - _TOP * (best - worst))
+    if not np.count_nonzero(holding):
+        return np.full(running.size, -1)
+    ranking, firsts = losses.argsort(kind="stable"), firsts[:, None]
     shares = np.random.default_rng([key, 2]).random(running.shape)
     ranks = np.minimum((counts + 1) ** shares, counts).astype(np.int64) - 1
-    return np.where(holding, np.take_along_axis(ranking, ranks, axis=1), -1).reshape(-1)
+    return np.where(holding, ranking.take(firsts + ranks) + firsts, -1).reshape(-1)

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from fragile_plan.kernels.regression import add_products, fit_value
+from fragile_plan.kernels.regression import add_products, fit_value, quadratic_features
+from fragile_plan.population.distances import as_rows
 from fragile_plan.search.value import Value
 from fragile_plan.states import StatesEnv
 
@@ -56,8 +57,8 @@ class LearntValue(Value):
     def before_step(self, env_states: StatesEnv, dts: np.ndarray) -> None:
         self._lessons = None
         if env_states.observs.dtype.kind == "f" and (self.active or self._n_epochs < _TRIAL_EPOCHS):
-            rows = np.flatnonzero(dts)[:_LESSONS]
-            self._lessons = rows, env_states.observs[rows]
+            rows = dts.nonzero()[0][:_LESSONS]
+            self._lessons = rows, env_states.observs.take(rows, 0)
 
     def after_step(self, env_states: StatesEnv) -> None:
         if self._lessons is None:
@@ -65,18 +66,20 @@ class LearntValue(Value):
         rows, before = self._lessons
         # A time limit says nothing about the state that met it.
         open_ended = ~env_states.terminals[rows]
-        rows, before = rows[open_ended], before[open_ended]
+        rows, before = rows[open_ended], before.compress(open_ended, 0)
         rewards, alive = env_states.rewards[rows], ~env_states.oobs[rows]
-        if alive.sum() < 2:
+        earned = np.sort(rewards[alive])
+        if len(earned) < 2:
             return
         self._n_epochs += 1
-        self._n_varied += 2 * len(np.unique(rewards[alive])) > alive.sum() + 1
+        self._n_varied += 2 * np.count_nonzero(earned[1:] != earned[:-1]) >= len(earned)
         if not self.active:
             return
         if self._sums is None:
             self._origin = before[0].reshape(-1)[: _CROSSED_AXES + _PLAIN_AXES].astype(np.float64)
         features = self._features(before)
-        sides = np.vstack([features, self._features(env_states.observs[rows]) * alive, rewards])
+        after = self._features(env_states.observs.take(rows, 0)) * alive
+        sides = np.concatenate([features, after, rewards[None]])
         if not np.isfinite(sides).all():
             return
         if self._sums is None:
@@ -97,16 +100,15 @@ class LearntValue(Value):
             return None
         values = np.einsum("f,fn->n", weights, self._features(env_states.observs))
         low, high = self._reward_range
-        values = np.clip(np.nan_to_num(values), HORIZON * low, HORIZON * high)
-        return np.where(env_states.oobs | env_states.terminals, 0.0, values)
+        values = np.minimum(np.maximum(values, HORIZON * low), HORIZON * high)
+        return np.where(env_states.oobs | env_states.terminals | np.isnan(values), 0.0, values)
 
     def _features(self, observs: np.ndarray) -> np.ndarray:
         """Return (features, n): 1, each axis, and products of two axes."""
-        axes = observs.reshape(len(observs), -1)[:, : len(self._origin)] - self._origin
-        terms = np.ones((1 + axes.shape[1], len(axes)))
-        terms[1:] = axes.T
-        crossed = min(len(terms), 1 + _CROSSED_AXES)
-        return np.vstack([terms, *(terms[i] * terms[i:crossed] for i in range(1, crossed))])
+        n_axes, crossed = len(self._origin), min(len(self._origin), _CROSSED_AXES)
+        features = np.empty((1 + n_axes + crossed * (crossed + 1) // 2, len(observs)))
+        quadratic_features(as_rows(observs), self._origin, crossed, features)
+        return features
 
     def state_dict(self) -> dict[str, Any]:
         return {

@@ -5,9 +5,8 @@ from fragile_plan._judo import judo
 from fragile_plan.kernels.distance import (
     companion_distances,
     nearest_better_distances,
-    standardise,
 )
-from fragile_plan.population.distances import as_rows
+from fragile_plan.population.distances import as_points, as_rows
 from tests.kernels.plain import plain_distances
 
 
@@ -41,7 +40,7 @@ def test_a_black_and_a_white_screen_do_not_overflow():
 def test_each_group_is_scaled_by_its_own_living_walkers():
     rows = np.random.default_rng(0).normal(5, [1e-3, 1e3, 0], (12, 3))
     spent = np.arange(12) % 6 == 0
-    points = standardise(rows, spent, 6, True)
+    points = as_points(rows, spent, 6, True)
     for living in (slice(1, 6), slice(7, 12)):
         varying = rows[living, :2]
         expected = (varying - varying.mean(axis=0)) / varying.std(axis=0)
@@ -54,8 +53,16 @@ def test_the_nearest_better_walker_is_found():
     rng = np.random.default_rng(0)
     points, order = rng.normal(size=(60, 3)).astype(np.float32), rng.permutation(60)
     companions, out = np.empty(60, dtype=np.int64), np.empty(60)
-    nearest_better_distances.serial(points, order[None], np.zeros(60, bool), companions, out)
+    nearest_better_distances(points, order[None], np.zeros(60, bool), companions, out)
     for rank, walker in enumerate(order[1:], start=1):
         gaps = np.linalg.norm(points[order[:rank]] - points[walker], axis=1)
         assert companions[walker] in order[:rank]
         assert out[walker] == pytest.approx(gaps.min(), rel=1e-3)
+
+
+def test_clones_are_nearest_to_the_best_walker_on_their_point():
+    points = np.array([[0], [0], [3], [3], [3], [0], [0], [4]], np.float32)
+    companions, out = np.empty(8, dtype=np.int64), np.empty(8)
+    nearest_better_distances(points, np.arange(8)[None], np.zeros(8, bool), companions, out)
+    assert companions.tolist() == [0, 0, 0, 2, 2, 0, 0, 2]
+    assert out.tolist() == [-1, 0, 3, 0, 0, 0, 0, 1]

@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import numba
 import numpy as np
 import pytest
@@ -36,3 +40,11 @@ def test_a_function_with_no_source_file_is_compiled_without_the_cache():
     namespace = {}
     exec("def halve(x):\n    return x / 2", namespace)
     assert jit.kernel(namespace["halve"])(3.0) == 1.5
+
+
+def test_compiling_is_announced_once_and_loading_is_not(tmp_path):
+    code = "from fragile_plan.kernels.random import *; uniform(0, 0); subkey(0, 0)"
+    options = {"env": os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}, "capture_output": True}
+    cold, warm = (subprocess.run([sys.executable, "-c", code], check=True, **options) for _ in "12")
+    assert cold.stderr.count(b"is compiling") == 1
+    assert cold.stdout == warm.stdout == warm.stderr == b""
