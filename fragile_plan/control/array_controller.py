@@ -61,7 +61,9 @@ def in_kind_of(state: Any, decision: Decision) -> Decision:
         return decision
     kind = kind_of(state)
     dtype = kind.dtype if np.asarray(decision.action).dtype.kind == "f" else None
-    return decision._replace(action=kind.put(decision.action, dtype))
+    return decision.with_plan(
+        kind.put(decision.actions, dtype), action=kind.put(decision.action, dtype)
+    )
 
 
 class ArrayController:
@@ -121,7 +123,8 @@ class ArrayController:
     def decide(self, root: StatesEnv, epoch: int, deadline: float | None) -> Decision:
         """Decide at a state of the model's own episode. The action is NumPy's."""
         decision = self.plan(root, epoch, deadline)
-        return decision._replace(action=self._env.kind.read(decision.action))
+        read = self._env.kind.read
+        return decision.with_plan(read(decision.actions), action=read(decision.action))
 
     def plan(self, state: Any, epoch: int, deadline: float | None) -> Decision:
         """Decide at ``state``, (nx,), in its own kind of array."""
@@ -165,7 +168,9 @@ class ArrayController:
         if isinstance(actions, np.ndarray):
             actions = actions.astype(self._env.action_format.dtype)
         weights = np.divide(votes, sum(votes)) if votes else None
-        return Decision(actions[0], int(min(layout.dt, steps_left)), weights, value)
+        return Decision(actions[0], int(min(layout.dt, steps_left)), weights, value).with_plan(
+            actions
+        )
 
     def _search_for(self, state: Any, most_walkers: float) -> ArraySearch:
         kind, n = kind_of(state), int(min(self._layout.n_walkers, most_walkers))
@@ -191,6 +196,10 @@ class ArrayController:
     def count_move(self, dt: int) -> None:
         """Note a move of the episode."""
         self.steps += dt
+
+    def change_stops(self, settings: StepSettings) -> None:
+        """Adopt ``settings``, which differ from the first ones in their stops alone."""
+        self.settings = settings
 
     def keep_up(self, decision: Decision, real: StatesEnv) -> None:
         """Do nothing: plans hold wherever the move led."""

@@ -32,18 +32,22 @@ class Budget:
         limit: What ``spent`` may reach in this decision.
         rate: Samples that a typical decision adds to the limit.
         dt: Simulator steps in a typical move.
+        saves: What this decision leaves unspent, a later one can spend.
     """
 
     def __init__(self) -> None:
         self.spent = 0
         self.limit = self.rate = math.inf
-        self.dt = 1.0
+        self.dt, self.saves = 1.0, True
         self.seconds_per_sample: float | None = None
         self._deadline: float | None = None
 
-    def open(self, limit: float, rate: float, dt: float, deadline: float | None) -> None:
+    def open(
+        self, limit: float, rate: float, dt: float, deadline: float | None, saves: bool = True
+    ) -> None:
         """Begin a search that must end by ``deadline``, which comes from ``deadline_in``."""
         self.limit, self.dt, self._deadline = limit, dt, deadline
+        self.saves = saves and deadline is None
         self.rate = max(min(rate, self._samples_in_time()), dt)
 
     def _samples_in_time(self) -> float:

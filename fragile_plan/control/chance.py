@@ -25,7 +25,14 @@ from fragile_plan.states import StatesEnv, StatesModel, StatesWalkers
 _DISCOUNT = 0.99
 FEWEST_FUTURES, _MOST_FUTURES = 8, 256
 _MOST_PROPOSALS = 8
+# Counts of a move beyond which it is simulated ever more rarely.
 _AMPLE_EVIDENCE = 200
+# Trying more actions than a few, one by one, pays only if each can look this many moves ahead.
+_FEW_ACTIONS, _DEPTH_FOR_MANY = 4, 12
+# The share of a decision's samples that proposes plans. The rest compares them.
+_PROPOSING = 0.7
+# Savings are spent over about so many decisions.
+_SPREAD = 30
 
 
 class ChancePlanner(Planner):
@@ -41,6 +48,7 @@ class ChancePlanner(Planner):
         """Forget everything."""
         self.swarm.reset()
         self._transitions = Transitions()
+        self._best_first: tuple[np.ndarray, int] | None = None
         self._last_path: tuple[np.ndarray, np.ndarray] | None = None
 
     def search(
@@ -48,7 +56,8 @@ class ChancePlanner(Planner):
     ) -> StepWalkers:
         """Look ahead from ``root``, spending one decision's samples and a share of any saved."""
         rate = min(budget.rate, budget.left)
-        budget.limit = budget.spent + min(budget.left, rate + (budget.left - rate) / 30)
+        budget.limit = budget.spent + min(budget.left, rate + (budget.left - rate) / _SPREAD)
+        self._best_first = None
         if firsts := self._every_first_move(root, budget, max_steps, rng):
             values = self._each_action(root, firsts, budget, max_steps, rng)
             return self._candidates(root, firsts, values)
@@ -58,7 +67,25 @@ class ChancePlanner(Planner):
         moves = np.flatnonzero(plans.dts[best])[1:]
         keep = self._settings.keep_swarm and len(moves)
         self._last_path = (plans.actions[best, moves], plans.dts[best, moves]) if keep else None
+        self._best_first = plans.actions[best, 0], plans.dts[best, 0]
         return self._candidates(root, plans, values)
+
+    def plan_after(self, action: np.ndarray, dt: int) -> tuple[np.ndarray, np.ndarray]:
+        actions, dts = super().plan_after(action, dt)
+        first, rest = self._best_first, self._last_path
+        if first is None or rest is None or dt != first[1] or not np.array_equal(action, first[0]):
+            return actions, dts
+        return np.concatenate([actions, rest[0]]), np.concatenate([dts, rest[1]])
+
+    def tries_each_action(self, moves: float, n_legal: int | None = None) -> bool:
+        """Whether ``moves`` give each of a few discrete actions swarms of its own."""
+        space = self.swarm.env.action_space
+        if not isinstance(space, spaces.Discrete) or self.swarm.dt is None:
+            return False
+        count = int(space.n) if n_legal is None else n_legal
+        return (
+            moves >= (1 if count <= _FEW_ACTIONS else _DEPTH_FOR_MANY) * FEWEST_FUTURES * count > 0
+        )
 
     def _every_first_move(
         self, root: StatesEnv, budget: Budget, max_steps: int | None, rng: np.random.Generator
@@ -69,9 +96,7 @@ class ChancePlanner(Planner):
             return None
         legal = root.get("action_masks", np.ones((1, space.n)))[0]
         actions = np.flatnonzero(legal) + space.start
-        # Trying many actions one by one pays only if each can look well ahead.
-        depth = 1 if len(actions) <= 4 else 12
-        if not budget.moves_left >= depth * FEWEST_FUTURES * len(actions) > 0:
+        if not self.tries_each_action(budget.moves_left, len(actions)):
             return None
         dts = np.minimum(dt.sample(len(actions), rng), max_steps or dt.max_dt)
         return Plans(actions[:, None], dts[:, None])
@@ -155,9 +180,9 @@ class ChancePlanner(Planner):
         swarm, settings = self.swarm, self._settings
         moves, limit = budget.moves_left, budget.limit
         n_swarms = min(max(int(moves ** (1 / 3) / 3), 1), _MOST_PROPOSALS)
-        _, lead = shape_for(0.7 * moves, settings.n_walkers, settings.step_epochs)
-        size, lead = shape_for(0.7 * moves / n_swarms, settings.n_walkers, lead)
-        budget.limit = budget.spent + 0.7 * budget.left
+        _, lead = shape_for(_PROPOSING * moves, settings.n_walkers, settings.step_epochs)
+        size, lead = shape_for(_PROPOSING * moves / n_swarms, settings.n_walkers, lead)
+        budget.limit = budget.spent + _PROPOSING * budget.left
         guide = self._last_path[0] if self._last_path else None
         paths: list[tuple[np.ndarray, np.ndarray]] = []
         while not paths or (len(paths) < _MOST_PROPOSALS and budget.moves_left >= size * lead):

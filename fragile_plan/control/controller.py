@@ -8,10 +8,13 @@ import numpy as np
 from fragile_plan.control.budget import Budget, shape_for
 from fragile_plan.control.chance import FEWEST_FUTURES, ChancePlanner
 from fragile_plan.control.decision import Decision, ask_root_model
-from fragile_plan.control.futures import Plans, chance_matters, draw_seeds, imagine
-from fragile_plan.control.kept_swarm import BORROWED, KeptSwarm
+from fragile_plan.control.futures import Plans, draw_seeds, imagine
+from fragile_plan.control.kept_plans import KeptPlans
+from fragile_plan.control.kept_swarm import BORROWED
+from fragile_plan.control.luck import Luck
 from fragile_plan.control.pace import choose_dt
 from fragile_plan.control.receding import RecedingSearch
+from fragile_plan.control.segments import SegmentSearch
 from fragile_plan.envs.base import Environment
 from fragile_plan.errors import InvalidValueError
 from fragile_plan.kernels.random import make_key
@@ -22,17 +25,19 @@ from fragile_plan.root_models import make_root_model
 from fragile_plan.runs.settings import StepSettings
 from fragile_plan.states import StatesEnv
 
-# Decisions' worth of samples that a run may be ahead of its budget.
-_MAY_BORROW = 30
+# One part in so many of the loan is held back from the search, to look for chance and meet it.
+_HELD_BACK = 15
+# States from which moves are tried for chance: so many at the root, and as many where walkers are.
+_TRIAL_STATES = 32
 # A fresh swarm for each decision needs this many times the samples of a kept one.
 _FRESH_SWARM_COST = 8
 
 
 class Controller:
-    """Looks ahead as if there were no chance until some is seen, and over futures from then on.
+    """Looks ahead in one future with kept plans, or over many futures where luck decides.
 
     Attributes:
-        settings: The run's options. Its stops may be replaced.
+        settings: The run's options.
         budget: The samples spent, and what the present decision may spend.
         steps: Simulator steps played since the last reset.
         traits: What has been found out about the task.
@@ -43,10 +48,10 @@ class Controller:
         self.root_model = make_root_model(settings.root_model)
         self.traits = Traits(is_puzzle(env))
 
-        def make_swarm() -> RecedingSearch:
-            return RecedingSearch(env, model, settings, self.traits)
+        def make_swarm() -> SegmentSearch:
+            return SegmentSearch(env, model, settings, self.traits)
 
-        self._kept = KeptSwarm(make_swarm, settings)
+        self._kept = KeptPlans(make_swarm, settings)
         self._under_chance = ChancePlanner(make_swarm(), settings)
         self._samples_per_step = _samples_per_step(settings, env.default_samples_per_step)
         self.reset()
@@ -56,14 +61,22 @@ class Controller:
         self._kept.reset()
         self._under_chance.reset()
         self.budget = Budget()
-        self.steps = self._longest_dt = self._epoch = 0
-        self._audited = False
+        self.steps = self._longest_dt = self._epoch = self._spent_before = 0
+        self._luck, self._averaging = Luck(self._env), False
         self._hold_for(None if self._chooses_dt() else 0)
+
+    def change_stops(self, settings: StepSettings) -> None:
+        """Adopt ``settings``, which differ from the first ones in their stops alone."""
+        self.settings = settings
+
+    @property
+    def _planner(self) -> KeptPlans | ChancePlanner:
+        return self._under_chance if self._averaging else self._kept
 
     @property
     def swarm(self) -> RecedingSearch:
         """The swarm that looks ahead."""
-        return (self._under_chance if self.traits.stochastic else self._kept).swarm
+        return self._planner.swarm
 
     def first_root(self) -> StatesEnv:
         """Return the start of the episode."""
@@ -88,32 +101,37 @@ class Controller:
         rng = np.random.default_rng(make_key(settings.seed, "futures", epoch))
         imagined = self._imagined = imagine(self._env, root, draw_seeds(rng, 1))
         steps_left = settings.max_steps and max(settings.max_steps - self.steps, 1)
+        self._spent_before = budget.spent
         self._prepare(imagined, deadline)
-        if not self.traits.stochastic:
-            self._open_budget(BORROWED, deadline)
+        walkers = None
+        if not self._averaging:
+            self._open_budget(deadline, searching=True)
             walkers = self._kept.search(imagined, budget, steps_left, rng)
-            if settings.average_chance and self._env.uses_chance:
-                self._open_budget(_MAY_BORROW, deadline)
-                self.traits.stochastic = self._finds_chance(imagined, rng)
-        if self.traits.stochastic:
-            self._open_budget(_MAY_BORROW, deadline)
-            walkers = self._under_chance.search(root, budget, steps_left, rng)
-        decision = ask_root_model(
-            self.root_model, root, walkers, self._env.action_space, not self.traits.stochastic
-        )
-        return decision._replace(dt=min(decision.dt, steps_left or decision.dt))
+        if settings.average_chance and self._env.uses_chance:
+            self._open_budget(deadline)
+            self._watch_luck(imagined, rng)
+        if walkers is None or self._averaging:
+            self._open_budget(deadline)
+            walkers = self._planner.search(imagined, budget, steps_left, rng)
+        space = self._env.action_space
+        decision = ask_root_model(self.root_model, root, walkers, space, not self._averaging)
+        actions, dts = self._planner.plan_after(np.asarray(decision.action), decision.dt)
+        plan = np.repeat(actions, dts, axis=0)[:steps_left]
+        return decision.with_plan(plan, dt=min(decision.dt, steps_left or decision.dt))
 
     def _prepare(self, root: StatesEnv, deadline: float | None) -> None:
         """Before a first search, learn the simulator's speed and pace, where they are needed."""
         if deadline is not None and self.budget.seconds_per_sample is None:
-            self.forget()
-            self._open_budget(BORROWED)
+            self._kept.forget()
+            self._open_budget(searching=True)
             self.swarm.start_from(root, 1, 0)
             self.swarm.extend(self.budget, 1)
         if self._paced_dt is None:
-            self._open_budget(BORROWED, deadline)
-            model, seed = self.swarm.model, self.settings.seed
-            self._hold_for(choose_dt(self._env, model, root, seed, self.budget))
+            self._open_budget(deadline, searching=True)
+            model, settings = self.swarm.model, self.settings
+            limits = (settings.max_steps, self._env.max_episode_steps)
+            length = min(filter(None, limits), default=math.inf)
+            self._hold_for(choose_dt(self._env, model, root, settings.seed, self.budget, length))
 
     def _chooses_dt(self) -> bool:
         settings = self.settings
@@ -128,45 +146,60 @@ class Controller:
             for swarm in (*self._kept.swarms, self._under_chance.swarm):
                 swarm.hold_for(dt or 1)
 
-    def _open_budget(self, borrowed: int, deadline: float | None = None) -> None:
-        """Allow what the steps played have earned, and ``borrowed`` decisions' worth more."""
-        settings, sampler = self.settings, self.swarm.dt
+    def _open_budget(self, deadline: float | None = None, searching: bool = False) -> None:
+        """Allow what the steps played have earned, and the loan: less of it while ``searching``."""
+        settings, sampler, each = self.settings, self.swarm.dt, self._samples_per_step
         if sampler is None:
             dt = self.steps / self._epoch if self._epoch else 1.0
         else:
             dt = (sampler.min_dt + sampler.max_dt) / 2
-        if self._samples_per_step is not None:
-            # The loan counts in the longest move that the episode is sure to have.
-            longest = max(self._longest_dt, sampler.min_dt if sampler else 1)
-            longest = min(longest, settings.max_steps or longest)
-            rate = self._samples_per_step * dt
-            limit: float = self._samples_per_step * (self.steps + borrowed * longest)
-        else:
+        if each is None:
             rate, limit = (settings.n_walkers or 1) * (settings.step_epochs or 1) * dt, math.inf
-            if self.traits.stochastic:
+            if self._averaging:
                 rate *= FEWEST_FUTURES
                 limit = self.budget.spent + rate
-        self.budget.open(min(limit, settings.max_samples or math.inf), rate, dt, deadline)
+        else:
+            # The loan counts in the longest move that the episode is sure to have.
+            shortest = sampler.min_dt if sampler else 1
+            move = max(self._longest_dt, shortest) if settings.borrow else shortest
+            move = min(move, settings.max_steps or move)
+            rate, loan = each * dt, each * max(settings.borrow, 1) * move
+            limit = (each * self.steps if settings.borrow else self._spent_before) + loan
+            if searching:
+                unsure = (
+                    self._env.uses_chance and settings.average_chance and not self._luck.matters
+                )
+                limit -= max(loan / _HELD_BACK, move, unsure * each * move / 2)
+        saves = each is not None and settings.borrow > 0
+        self.budget.open(min(limit, settings.max_samples or math.inf), rate, dt, deadline, saves)
 
-    def _finds_chance(self, root: StatesEnv, rng: np.random.Generator) -> bool:
-        swarm = self._kept.swarm
-        # Moves to try: the model's, from the root and from wherever running walkers stand.
-        places = swarm.walkers.env_states.take(np.flatnonzero(swarm.walkers.running())[:32])
-        starts = StatesEnv.merge_states([root.take(np.zeros(32)), places])
-        moves = self._under_chance.swarm.draw_moves(starts, int(rng.integers(2**62)))
-        trials = (starts, Plans(moves.actions[:, None], moves.dt[:, None]))
-        first_time, self._audited = not self._audited, True
-        path = swarm.leading_path()
-        return chance_matters(self._env, root, path, trials, first_time, rng, self.budget)
+    def _watch_luck(self, root: StatesEnv, rng: np.random.Generator) -> None:
+        """Try moves in several futures, and choose the planner that suits what that shows."""
+        swarm, luck, traits, budget = self._kept.swarm, self._luck, self.traits, self.budget
+        # Where one future will do, kept plans look much further ahead than averaging can.
+        near_sight_will_do = not traits.living_costs and self._under_chance.tries_each_action(
+            budget.rate / budget.dt
+        )
+        averages = traits.puzzle or near_sight_will_do or not self.settings.keep_swarm
+        if not luck.matters:
+            luck.try_plan(root, Plans.of([swarm.leading_path()]), rng, budget)
+        if not (luck.matters and averages):
+            walkers = swarm.walkers
+            places = walkers.env_states.take(np.flatnonzero(walkers.running())[:_TRIAL_STATES])
+            starts = StatesEnv.merge_states([root.take(np.zeros(_TRIAL_STATES)), places])
+            moves = self._under_chance.swarm.draw_moves(starts, int(rng.integers(2**62)))
+            luck.try_moves(starts, Plans(moves.actions[:, None], moves.dt[:, None]), rng, budget)
+        traits.stochastic = luck.matters
+        self._averaging = luck.matters and (averages or luck.decides)
 
     def count_move(self, dt: int) -> None:
         """Note a move of the episode, which earns samples for later decisions."""
         self.steps += dt
         self._longest_dt = max(self._longest_dt, dt)
 
-    def forget(self) -> None:
-        """Start the next search afresh, since reality did not go as simulated."""
-        self._kept.forget()
+    def depart(self) -> None:
+        """Note that the next root is not where the last decision should have led."""
+        self._kept.depart()
 
     def anticipate(self, decision: Decision) -> StatesEnv | None:
         """Move the look-ahead to where the last decision should lead, and return that state.
@@ -175,31 +208,33 @@ class Controller:
         """
         expected = self._simulate(decision)
         if expected is not None:
-            self._kept.follow(np.asarray(decision.action), decision.dt, expected)
+            self._follow(decision, expected)
         return expected
 
     def keep_up(self, decision: Decision, real: StatesEnv) -> None:
-        """Move the look-ahead to where the last decision led, unless that was not as simulated."""
-        if self.traits.stochastic or not self.settings.keep_swarm:
-            return
-        expected = self._simulate(decision) if self._env.uses_chance else real
-        if expected is None:
-            return
-        same_sight = np.array_equal(expected.observs, real.observs)
-        if same_sight and expected.rewards[0] == real.rewards[0]:
+        """Move the look-ahead to where the last decision led."""
+        unsure = self._env.uses_chance and not self._luck.matters
+        if self._averaging or not self.settings.keep_swarm:
+            self._kept.forget()
+        elif (expected := self._simulate(decision) if unsure else real) is not None:
             seeds = np.array([make_key(self.settings.seed, "root", self._epoch) % 2**31])
-            root = imagine(self._env, real, seeds)
-            self._kept.follow(np.asarray(decision.action), decision.dt, root)
-        else:
-            self.forget()
-            self.traits.stochastic = self.settings.average_chance
+            self._follow(decision, imagine(self._env, real, seeds))
+            same_sight = np.array_equal(expected.observs, real.observs)
+            if unsure and not (same_sight and expected.rewards[0] == real.rewards[0]):
+                self._kept.depart()
+                self.traits.stochastic = self._luck.matters = self.settings.average_chance
+
+    def _follow(self, decision: Decision, root: StatesEnv) -> None:
+        self._kept.follow(np.asarray(decision.action), decision.dt, root)
+        if self._luck.matters:
+            self._kept.depart()  # The plan was made for another future than the next one.
 
     def _simulate(self, decision: Decision) -> StatesEnv | None:
         """Play the last decision in its imagined future, or else drop the look-ahead."""
         action, dt = np.asarray(decision.action), decision.dt
-        self._open_budget(_MAY_BORROW)
-        if self.traits.stochastic or not self.settings.keep_swarm or self.budget.left < dt:
-            self.forget()
+        self._open_budget()
+        if self._averaging or not self.settings.keep_swarm or self.budget.left < dt:
+            self._kept.forget()
             return None
         outcome, taken = self._env.act(self._imagined.copy(), action, dt)
         self.budget.spent += taken
@@ -210,10 +245,11 @@ class Controller:
         return {
             "episode": {
                 "stochastic": self.traits.stochastic,
-                "audited": self._audited,
+                "averaging": self._averaging,
                 "steps": self.steps,
                 "longest_dt": self._longest_dt,
             },
+            "luck": self._luck.state_dict(),
             "paced_dt": self._paced_dt,
             "lookahead": self._kept.state_dict(),
             "under_chance": self._under_chance.state_dict(),
@@ -222,11 +258,12 @@ class Controller:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Undo ``state_dict``."""
         episode = state["episode"]
-        self._audited, self.steps = episode["audited"], episode["steps"]
+        self._averaging, self.steps = episode["averaging"], episode["steps"]
         self._longest_dt, self.budget.spent = episode["longest_dt"], state["n_samples"]
         self._hold_for(state["paced_dt"])
         self._kept.load_state_dict(state["lookahead"])
         self._under_chance.load_state_dict(state["under_chance"])
+        self._luck.load_state_dict(state["luck"], episode["stochastic"])
         self.traits.stochastic = episode["stochastic"]
 
 

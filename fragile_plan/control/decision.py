@@ -12,21 +12,33 @@ from fragile_plan.root_models import RootModel, living_or_all
 from fragile_plan.states import StatesEnv, StatesModel
 
 
-class Decision(NamedTuple):
-    """One move, and what the look-ahead thought of it.
+class _Move(NamedTuple):
+    action: Any
+    dt: int
+    weights: np.ndarray | None
+    value: float
+
+
+class Decision(_Move):
+    """One move, and what the look-ahead thought of it. It unpacks into the first four of these.
 
     Attributes:
         action: What to pass to ``env.step``.
         dt: How many times to pass it.
         weights: (n_actions,) the share of the surviving walkers behind each discrete action.
-            Under chance, all of it is on the action chosen. None for other action spaces.
-        value: The best return seen ahead, or under chance the best mean.
+            Where luck decides, all of it is on the action chosen. None for other action spaces.
+        value: The best return seen ahead, or where luck decides the best mean.
+        actions: (n_steps, ...) the best plan ahead, one row for each simulator step. It begins
+            with ``action``.
     """
 
-    action: Any
-    dt: int
-    weights: np.ndarray | None
-    value: float
+    actions: Any = None
+
+    def with_plan(self, actions: Any, **changes: Any) -> "Decision":
+        """Return a copy that has ``actions``, and the other ``changes``."""
+        decision = self._replace(**changes)
+        decision.actions = actions
+        return decision
 
 
 def ask_root_model(

@@ -1,4 +1,4 @@
-"""Playing plans in imagined futures, to find chance and to measure what a plan is worth."""
+"""Playing plans in imagined futures."""
 
 import time
 from typing import NamedTuple
@@ -8,10 +8,6 @@ import numpy as np
 from fragile_plan.control.budget import Budget
 from fragile_plan.envs.base import Environment
 from fragile_plan.states import StatesEnv, StatesModel
-
-# Random moves that are tried twice when a simulator is first seen to draw random numbers, and at
-# each later decision; and the futures in which the best plan is tried.
-_FIRST_TRIALS, _LATER_TRIALS, _PLAN_FUTURES = 256, 8, 4
 
 
 class Plans(NamedTuple):
@@ -89,43 +85,3 @@ def play_out(
         samples += int(dts.sum())
     budget.charge(samples, started)
     return states, rewards.reshape(n_plans, n_futures, length)
-
-
-def _futures_differ(ends: StatesEnv, rewards: np.ndarray) -> bool:
-    shape = rewards.shape[:2]
-    outcomes = [rewards] + [
-        ends[name].reshape(*shape, -1) for name in ("observs", "oobs", "terminals")
-    ]
-    return any((outcome != outcome[:, :1]).any() for outcome in outcomes)
-
-
-def chance_matters(
-    env: Environment,
-    root: StatesEnv,
-    best_path: tuple[np.ndarray, np.ndarray],
-    trials: tuple[StatesEnv, Plans],
-    first_time: bool,
-    rng: np.random.Generator,
-    budget: Budget,
-) -> bool:
-    """Say whether the random numbers that ``env`` draws change anything that can be seen.
-
-    The best path is played in several futures, in case it owes its place to luck. So are single
-    moves, drawn from ``trials``, in case bad luck has hidden a good one.
-    """
-    actions, dts = best_path
-    affordable = np.cumsum(dts) * _PLAN_FUTURES <= min(budget.left, budget.rate) / 2
-    if affordable.any():
-        plan = Plans(actions[affordable][None], dts[affordable][None])
-        if _futures_differ(*play_out(env, root, plan, draw_seeds(rng, _PLAN_FUTURES), budget)):
-            return True
-    starts, moves = trials
-    for _ in range((_FIRST_TRIALS if first_time else _LATER_TRIALS) // _LATER_TRIALS):
-        rows = rng.integers(starts.n, size=_LATER_TRIALS)
-        plans = Plans(moves.actions[rows], moves.dts[rows])
-        if 2 * plans.dts.sum() > budget.left - budget.rate:
-            break
-        seeds = draw_seeds(rng, 2 * len(rows)).reshape(-1, 2)
-        if _futures_differ(*play_out(env, starts.take(rows), plans, seeds, budget)):
-            return True
-    return False

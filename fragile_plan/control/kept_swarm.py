@@ -8,18 +8,22 @@ import numpy as np
 
 from fragile_plan.control.budget import LARGEST_SWARM, Budget, shape_for
 from fragile_plan.control.planner import Planner
-from fragile_plan.control.receding import SOONER, RecedingSearch
+from fragile_plan.control.receding import SOONER
+from fragile_plan.control.segments import SegmentSearch
 from fragile_plan.population.walkers import NO_LIMIT, StepWalkers
 from fragile_plan.runs.settings import StepSettings
 from fragile_plan.search.backtrack import MOST_CAUTION
 from fragile_plan.states import StatesEnv
 
-# Decisions' worth of samples that the look-ahead borrows. The rest of the 30 that a run may
-# borrow is held back in case the simulator turns out to have chance in it.
+# The look-ahead is what so many decisions' worth of samples pay for: the default loan, less what
+# is held back in case the simulator turns out to have chance in it.
 BORROWED = 28
 # Where living costs, moves to search past a goal in case a better one lies beyond.
 _PAST_THE_GOAL = 24
+# Moves between two looks at how far it pays to search.
 _STRIDE = 4
+# Simulator steps to look ahead at the least, where only a goal can pay and none is in sight.
+_FAR = 128
 # When every walker has died, the share of the way to that death spent saving up for a new search.
 _RESCUE_WAIT = 0.2
 # The most walkers, as a multiple of the moves that one decision can pay for.
@@ -42,7 +46,7 @@ class KeptSwarm(Planner):
         swarm: The swarm whose walkers decide.
     """
 
-    def __init__(self, make_swarm: Callable[[], RecedingSearch], settings: StepSettings) -> None:
+    def __init__(self, make_swarm: Callable[[], SegmentSearch], settings: StepSettings) -> None:
         self._settings = settings
         self.swarm = make_swarm()
         self._rival = make_swarm()
@@ -61,7 +65,7 @@ class KeptSwarm(Planner):
         self._kept = False
 
     @property
-    def swarms(self) -> tuple[RecedingSearch, RecedingSearch]:
+    def swarms(self) -> tuple[SegmentSearch, SegmentSearch]:
         """The swarm that decides, and the one that challenges it."""
         return self.swarm, self._rival
 
@@ -89,8 +93,11 @@ class KeptSwarm(Planner):
                     lead = min(lead, depth)  # With the loan spent, the rest is made up later.
         if self._kept:
             swarm.limit_steps(max_steps)
-            if settings.n_walkers is None and self._wanted_lead(swarm, lead) > swarm.lead:
-                self._fit_size(budget, rate, lead)
+            if (
+                settings.n_walkers is None
+                and (wanted := self._wanted_lead(swarm, lead)) > swarm.lead
+            ):
+                self._fit_size(budget, rate, max(wanted, lead))
         else:
             self._start(swarm, root, n_walkers, max_steps)
         self._extend(swarm, budget, lead, grow=not self._kept and settings.keep_swarm)
@@ -99,13 +106,13 @@ class KeptSwarm(Planner):
         return self._ranked(self.swarm)
 
     def _start(
-        self, swarm: RecedingSearch, root: StatesEnv, size: Any, steps: int | None, caution: int = 0
+        self, swarm: SegmentSearch, root: StatesEnv, size: Any, steps: int | None, caution: int = 0
     ) -> None:
         self._n_searches += 1
         swarm.start_from(root, size, self._n_searches, caution)
         swarm.limit_steps(steps)
 
-    def _extend(self, swarm: RecedingSearch, budget: Budget, lead: int, grow: bool) -> None:
+    def _extend(self, swarm: SegmentSearch, budget: Budget, lead: int, grow: bool) -> None:
         """Look ``lead`` moves ahead. If ``grow``, samples that shared moves save buy walkers."""
         settings = self._settings
         chance_before = swarm.env.uses_chance
@@ -124,15 +131,18 @@ class KeptSwarm(Planner):
                     swarm.resize(_capped(size, budget))
 
     @staticmethod
-    def _moves_in_episode(swarm: RecedingSearch, budget: Budget) -> int:
+    def _moves_in_episode(swarm: SegmentSearch, budget: Budget) -> int:
         """Return the most moves that the episode can still have, as far as is known."""
         time_limit = swarm.env.max_episode_steps or NO_LIMIT
         return math.ceil(min(swarm.walkers.max_steps, time_limit) / budget.dt)
 
-    def _wanted_lead(self, swarm: RecedingSearch, lead: int) -> int:
-        goal = self._moves_to_goal(swarm)
-        if goal is None or not swarm.walkers.living_costs or not self._settings.keep_swarm:
+    def _wanted_lead(self, swarm: SegmentSearch, lead: int) -> int:
+        goal, settings = self._moves_to_goal(swarm), self._settings
+        if not swarm.walkers.living_costs or not settings.keep_swarm:
             return lead
+        if goal is None:
+            blind = swarm.traits.seeking and not swarm.traits.puzzle and not settings.step_epochs
+            return max(lead, _FAR // swarm.dt.max_dt) if blind and swarm.dt else lead
         walkers = swarm.walkers
         merits = walkers.merits()
         paid = merits[walkers.get_best_index()] - _prize(walkers)
@@ -140,7 +150,7 @@ class KeptSwarm(Planner):
         hopeful = (merits[walkers.running()] > paid).any()
         return lead if hopeful else min(lead, goal + _PAST_THE_GOAL)
 
-    def _moves_to_goal(self, swarm: RecedingSearch) -> int | None:
+    def _moves_to_goal(self, swarm: SegmentSearch) -> int | None:
         """Return the length of the best walker's path if it has finished."""
         walkers = swarm.walkers
         if not walkers.finished().any():
@@ -192,11 +202,11 @@ class KeptSwarm(Planner):
         if (whole or outlives) and self._standing(rival) > self._standing(swarm):
             self.swarm, self._rival = rival, swarm
 
-    def _ranked(self, swarm: RecedingSearch) -> StepWalkers:
+    def _ranked(self, swarm: SegmentSearch) -> StepWalkers:
         swarm.walkers.read_first_moves(swarm.tree, SOONER if self._settings.prefer_sooner else None)
         return swarm.walkers
 
-    def _standing(self, swarm: RecedingSearch) -> list[float]:
+    def _standing(self, swarm: SegmentSearch) -> list[float]:
         walkers = self._ranked(swarm)
         best = walkers.get_best_index()
         # The last tie-break counts walkers, which says nothing between swarms.
@@ -205,21 +215,27 @@ class KeptSwarm(Planner):
             round(float(key[best]), 9) if math.isfinite(key[best]) else -math.inf for key in keys
         ]
 
-    def follow(self, action: np.ndarray, dt: int, root: StatesEnv) -> None:
-        """Move the root by a move that was played and led to ``root``, keeping who agreed."""
-        self._kept = False
-        swarm = self.swarm
-        if not self._settings.keep_swarm:
-            return
-        walkers, tree = swarm.walkers, swarm.tree
+    def _nodes_after(self, action: np.ndarray, dt: int) -> np.ndarray:
+        """Return the path of the best walker that begins so, or else of any. It may be empty."""
+        walkers = self.swarm.walkers
         states = walkers.states
         same_action = (states.init_actions == action).reshape(states.n, -1).all(axis=1)
         agreed = same_action & (states.init_dts == dt)
-        if agreed.any():
-            best = walkers.get_best_index()
-            leader = best if agreed[best] else int(agreed.argmax())
-            path = tree.nodes_to(states.id_walkers[leader])
-            self._kept = len(path) > 0 and swarm.move_root(int(path[0]), root)
+        if not agreed.any():
+            return np.zeros(0, dtype=np.int64)
+        best = walkers.get_best_index()
+        return self.swarm.tree.nodes_to(
+            states.id_walkers[best if agreed[best] else agreed.argmax()]
+        )
+
+    def plan_after(self, action: np.ndarray, dt: int) -> tuple[np.ndarray, np.ndarray]:
+        path, tree = self._nodes_after(action, dt), self.swarm.tree
+        return (tree.actions[path], tree.dts[path]) if len(path) else super().plan_after(action, dt)
+
+    def follow(self, action: np.ndarray, dt: int, root: StatesEnv) -> None:
+        """Move the root by a move that was played and led to ``root``, keeping who agreed."""
+        path = self._nodes_after(action, dt) if self._settings.keep_swarm else []
+        self._kept = len(path) > 0 and self.swarm.move_root(int(path[0]), root)
 
     def state_dict(self) -> dict[str, Any]:
         """Return what lasts from one decision to the next."""

@@ -27,6 +27,10 @@ class Planner(ABC):
     def follow(self, action: np.ndarray, dt: int, root: StatesEnv) -> None:  # noqa: B027
         """Take note of the move played, and of the state to which it should lead."""
 
+    def plan_after(self, action: np.ndarray, dt: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the actions and ``dts`` of the last search's best plan that begins so."""
+        return action[None], np.array([dt])
+
     @abstractmethod
     def reset(self) -> None:
         """Forget everything."""

@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from fragile_plan.control.budget import Budget
 from fragile_plan.envs.base import Environment
 from fragile_plan.models.dt import ConstantDt
+from fragile_plan.population.selection import Sparing
 from fragile_plan.population.traits import Traits
 from fragile_plan.population.walkers import Population, StepWalkers
 from fragile_plan.runs.settings import Settings
@@ -60,6 +62,15 @@ class RecedingSearch(PathSearch):
         """Return the actions and ``dts`` from the root to the best walker."""
         return self.tree.path(self.walkers.states.id_walkers[self.walkers.get_best_index()])
 
+    @contextmanager
+    def _sparing(self, count: int) -> Iterator[None]:
+        """Keep the first ``count`` walkers of each root on their own lines."""
+        self._selection = Sparing(self._parts.selection, count) if count else self._parts.selection
+        try:
+            yield
+        finally:
+            self._selection = self._parts.selection
+
     def hold_for(self, dt: int) -> None:
         """Hold every action for ``dt`` steps from now on."""
         self._use_dt(ConstantDt(dt))
@@ -96,7 +107,8 @@ class RecedingSearch(PathSearch):
         """
         self._guide, self._witness = guide, witness
         try:
-            self._extend(budget, lead, stay_ahead)
+            with self._sparing(guide is not None):
+                self._extend(budget, lead, stay_ahead)
         finally:
             self._guide, self._witness, self._furthest_back = None, None, math.inf
 

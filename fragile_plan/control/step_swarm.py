@@ -29,12 +29,17 @@ class StepSwarm(Run):
 
     Keyword Args:
         samples_per_step: The planning budget for each simulator step played, from which the
-            swarm's size and look-ahead follow. A run may borrow 30 decisions' worth ahead.
+            swarm's size and look-ahead follow.
+        borrow: Decisions' worth of samples that a run may spend ahead, 30 by default. With 0, no
+            decision exceeds its own.
+        approximate: ``plan`` accepts an environment whose physics differ from the planner's, and
+            takes only its state.
         step_epochs: Epochs of look-ahead. With ``n_walkers`` too, no budget is needed; a decision
             under chance then spends eight such swarms.
         root_model: Turns the walkers into a move. By default, ``FollowBestModel``.
-        keep_swarm: Keep the walkers that agree with the move played, and only extend them.
-        revise: Spend spare samples on a fresh search from the root, and keep the better one.
+        keep_swarm: Keep the walkers that agree with the move played and extend them, or where
+            reality departs, repair their plans.
+        revise: Spend spare samples on searching from the root again, to refine or replace the plan.
         prefer_sooner: Of two equal returns, prefer the one earned sooner.
         average_chance: Look for chance, and if there is any, average over imagined futures.
         pool_moves: Under chance, where observations recur and are the whole state, value moves
@@ -92,8 +97,8 @@ class StepSwarm(Run):
     def plan(self, live_env: Any, *, max_seconds: float | None = None) -> Decision:
         """Decide the next move in your own environment, which is left untouched.
 
-        Play ``action`` for ``dt`` steps and call again: while the environment goes as simulated,
-        the look-ahead is kept. Call ``reset()`` between episodes to restart the budget.
+        Play ``action`` for ``dt`` steps and call again: the look-ahead is kept, and repaired if the
+        environment has not gone as simulated. Between episodes, ``reset()`` restarts the budget.
 
         Args:
             live_env: The environment, or its state as a ``StatesEnv`` of one walker. For a
@@ -109,12 +114,13 @@ class StepSwarm(Run):
             self._controller.count_move(self.decision.dt)
             self.epoch += 1
             return self.decision
-        state = live_env if isinstance(live_env, StatesEnv) else self.env.capture(live_env)
+        capture = self.env.capture_state if self.settings.approximate else self.env.capture
+        state = live_env if isinstance(live_env, StatesEnv) else capture(live_env)
         root = self.env.checked(state, 1).copy()
         if root.oobs[0] or root.terminals[0]:
             raise InvalidValueError("The episode has ended: reset the environment, then plan.")
         if not same_but_for_chance(self.env, root, self._root):
-            self._controller.forget()
+            self._controller.depart()
         decision = self.decision = self._controller.decide(root, self.epoch, deadline)
         self._controller.count_move(decision.dt)
         expected = self._controller.anticipate(decision)
@@ -148,7 +154,7 @@ class StepSwarm(Run):
 
     def _change_stops(self, stops: Mapping[Any, Any]) -> None:
         super()._change_stops(stops)
-        self._controller.settings = self.settings
+        self._controller.change_stops(self.settings)
 
     def default_stop(self) -> dict[str, int]:
         return {"max_epochs": 10_000}

@@ -66,6 +66,36 @@ def add_moves(
     return moved, samples, gains, losses
 
 
+@kernel
+def add_segment(
+    rewards: np.ndarray,
+    dts: np.ndarray,
+    accumulate: bool,
+    returns: np.ndarray,
+    steps: np.ndarray,
+    nodes: np.ndarray,
+    size: int,
+    node_parents: np.ndarray,
+    node_dts: np.ndarray,
+    node_rewards: np.ndarray,
+) -> tuple[int, int, int, int]:
+    """``add_moves`` for ``rewards`` and ``dts`` of shape (n, moves). Nodes go walker by walker."""
+    new, samples, gains, losses = size, 0, 0, 0
+    for i in range(len(dts)):
+        for move in range(dts.shape[1]):
+            if dts[i, move] > 0:
+                reward = rewards[i, move]
+                node_parents[new], node_dts[new], node_rewards[new] = nodes[i], dts[i, move], reward
+                returns[i] = returns[i] + reward if accumulate else reward
+                steps[i] += dts[i, move]
+                samples += dts[i, move]
+                gains += reward > 0.0
+                losses += reward < 0.0
+                nodes[i] = new
+                new += 1
+    return new - size, samples, gains, losses
+
+
 @inner()
 def _order_of(score: float, eligible: bool) -> np.int64 | int:
     """Return an integer that sorts as a finite ``score`` does. Only integer maxima vectorise."""

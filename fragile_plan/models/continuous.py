@@ -96,7 +96,7 @@ class CorrelatedContinuous(_BoxModel):
         closed = np.isfinite(low) & np.isfinite(high)
         half_low, half_high = np.where(closed, low / 2, 0), np.where(closed, high / 2, 0)
         centre = np.clip(half_low + half_high, low, high)
-        self._box = (low, high, centre, np.where(closed, half_high - half_low, 1.0))
+        self.box = (low, high, centre, np.where(closed, half_high - half_low, 1.0))
 
     def get_params_dict(self) -> StateDict:
         memory = {"noise_styles": {"size": (2,)}, "noise": {"size": (self.bounds.low.size,)}}
@@ -108,4 +108,4 @@ class CorrelatedContinuous(_BoxModel):
 
     def _draw(self, key: int, env_states: StatesEnv | None, moves: StatesModel) -> None:
         actions = moves.actions.reshape(moves.n, -1)
-        drift(key, *self._box, moves.dt, moves["noise_styles"], moves["noise"], actions)
+        drift(key, *self.box, moves.dt, moves["noise_styles"], moves["noise"], actions)

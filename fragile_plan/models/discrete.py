@@ -66,6 +66,11 @@ class DiscreteUniform(KeyedModel):
 class HeldDiscrete(DiscreteUniform):
     """Keeps the last action for a random time, so that walkers travel instead of dithering."""
 
+    @property
+    def limits(self) -> tuple[np.ndarray, np.ndarray]:
+        """The least and the greatest action on each axis."""
+        return self._starts, self._starts + self._counts - 1
+
     def get_params_dict(self) -> StateDict:
         return super().get_params_dict() | {"hold_chances": {"dtype": np.float64}}
 

@@ -138,6 +138,22 @@ class Niching(Fractal):
         return ranks, power
 
 
+class Sparing(Selection):
+    """Another rule, under which the first ``count`` walkers of each swarm clone only if spent."""
+
+    def __init__(self, rule: Selection, count: int) -> None:
+        self._rule, self._count, self.compares_lengths = rule, count, rule.compares_lengths
+
+    def select(self, contest: Contest) -> np.ndarray:
+        ancestors = self._rule.select(contest)
+        first = np.arange(len(ancestors)) % contest.group < self._count
+        shield(np.flatnonzero(first & ~contest.spent), ancestors, contest.record)
+        return ancestors
+
+    def after_cloning(self) -> None:
+        self._rule.after_cloning()
+
+
 def shield(rows: np.ndarray, ancestors: np.ndarray, record: StatesWalkers) -> None:
     """Keep the walkers at ``rows`` from cloning."""
     ancestors[rows] = rows

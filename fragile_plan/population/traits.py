@@ -11,20 +11,31 @@ class Traits:
         puzzle: Single discrete moves change a few symbols, as in a grid world.
         living_costs: Most moves lose reward, so a path is no better for being shorter.
         stochastic: Chance has been seen to matter.
+        guided: A value, learnt or given, tells good states from bad.
+        holding: A plan has stayed at the top reward, so the task is to get there and stay.
         n_moves, n_gains, n_losses: Moves made, and those of them that gained and lost reward.
+        n_deaths: Dead walkers met.
     """
 
     puzzle: bool = False
     living_costs: bool = False
     stochastic: bool = False
+    guided: bool = False
+    holding: bool = False
     n_moves: int = 0
     n_gains: int = 0
     n_losses: int = 0
+    n_deaths: int = 0
 
     @property
     def always_paid(self) -> bool:
         """Whether every move so far has gained reward."""
         return self.n_gains == self.n_moves
+
+    @property
+    def seeking(self) -> bool:
+        """Whether living costs and nothing leads the way, so that only finding a goal can pay."""
+        return self.living_costs and not self.guided
 
     def count(self, moves: int, gains: int, losses: int, add_up: bool) -> None:
         """Take in some moves. Living can cost only where rewards ``add_up``."""

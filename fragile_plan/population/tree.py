@@ -103,6 +103,8 @@ class Tree:
         Returns:
             How many walkers moved, their steps in all, and how many gained and lost reward.
         """
+        if dts.ndim > 1:
+            return self._add_segment(walkers, actions, dts, rewards, accumulate)
         size, held = self._size, self._actions
         if size + len(dts) > len(held):
             self.reserve(len(dts))
@@ -123,6 +125,26 @@ class Tree:
         )
         self._size = size + counts[0]
         held[size : self._size] = actions if counts[0] == len(dts) else actions.compress(dts, 0)
+        return counts
+
+    def _add_segment(
+        self,
+        walkers: StatesWalkers,
+        actions: np.ndarray,
+        dts: np.ndarray,
+        rewards: np.ndarray,
+        accumulate: bool,
+    ) -> tuple[int, int, int, int]:
+        """``add_moves`` for arrays whose second axis is each walker's moves, in order."""
+        if not self.has_room(dts.size):
+            self.reserve(dts.size)
+        size, made = self._size, actions[dts > 0]
+        self._actions = self._widened(made)
+        self._actions[size : size + len(made)] = made
+        columns = self._parents, self._dts, self._rewards
+        paths = walkers.cum_rewards, walkers.steps, walkers.id_walkers
+        counts = history.add_segment(rewards, dts, accumulate, *paths, size, *columns)
+        self._size += counts[0]
         return counts
 
     def _widened(self, actions: np.ndarray) -> np.ndarray:

@@ -11,11 +11,24 @@ def _result_1_to_2(content: Content) -> Content:
     return content | {"traits": {}}
 
 
+def _search_1_to_2(state: Content) -> None:
+    if state:
+        state["search"] |= {"n_deaths": 0, "guided": False, "holding": False}
+
+
 def _swarm_1_to_2(content: Content) -> Content:
+    _search_1_to_2(content["state"])
     return content
 
 
 def _step_swarm_1_to_2(content: Content) -> Content:
+    state = content["state"]
+    kept, episode = state["lookahead"], state["episode"]
+    for search in (kept["scout"], kept["rival"], state["under_chance"]["scout"]):
+        _search_1_to_2(search)
+    kept |= {"stale": False, "waited": 0}
+    episode["averaging"] = episode["stochastic"]
+    state["luck"] = {"n_trials": 0, "sums": [[0, 0]] * 4}
     return content
 
 

@@ -111,6 +111,8 @@ class StepOptions(Options, total=False):
     prefer_sooner: Mechanism
     average_chance: Mechanism
     pool_moves: Mechanism
+    approximate: Off
+    borrow: Annotated[int, Option(partial(check_int, minimum=0), 30)]
     compile: Off
 
 

@@ -44,6 +44,12 @@ class FollowLeaders(Selection):
             self._model.restyle(walkers.model_states, self._led & walkers.states.will_clone)
 
 
+def is_top(rewards: np.ndarray, reward_range: tuple[float, float], sign: float) -> np.ndarray:
+    """Return which ``rewards`` are near the better end of ``reward_range``."""
+    worst, best = sorted(sign * reward for reward in reward_range)
+    return sign * rewards >= best - _TOP * (best - worst)
+
+
 def draw_leaders(
     walkers: Walkers, merits: np.ndarray, reward_range: tuple[float, float], key: int
 ) -> np.ndarray:
@@ -58,9 +64,8 @@ def draw_leaders(
     running = walkers.running().reshape(-1, walkers.group)
     merits, firsts = merits.reshape(running.shape), np.arange(0, running.size, walkers.group)
     losses, counts = np.where(running, -merits, np.inf), running.sum(axis=1, keepdims=True)
-    worst, best = sorted(walkers.sign * reward for reward in reward_range)
-    earned = walkers.sign * walkers.env_states.rewards[firsts + losses.argmin(axis=1), None]
-    holding = (counts > 0) & (earned >= best - _TOP * (best - worst))
+    earned = walkers.env_states.rewards[firsts + losses.argmin(axis=1), None]
+    holding = (counts > 0) & is_top(earned, reward_range, walkers.sign)
     if not np.count_nonzero(holding):
         return np.full(running.size, -1)
     ranking, firsts = losses.argsort(kind="stable"), firsts[:, None]

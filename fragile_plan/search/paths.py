@@ -45,7 +45,7 @@ class PathSearch(Search):
     def __init__(self, env: Environment, parts: Parts, seed: int) -> None:
         self.env, self._parts, self._seed = env, parts, seed
         self.model, self.walkers, self.traits = parts.model, parts.walkers, parts.walkers.traits
-        self._size_checked = 0
+        self._selection, self._size_checked = parts.selection, 0
         self._use_dt(parts.dt)
 
     def propose(self) -> int:
@@ -53,7 +53,7 @@ class PathSearch(Search):
             return self._proposed
         walkers = self.walkers
         states, env_states, moves = walkers.states, walkers.env_states, walkers.model_states
-        key = self._key = (self._key + _KEY_STRIDE) & _KEY_MASK
+        key = self._next_key()
         self.model.propose(key, env_states, moves, states)
         walkers.standardise_fields()
         if self._constant_dt:
@@ -108,7 +108,8 @@ class PathSearch(Search):
         moved, samples, gains, losses = self.tree.add_moves(
             walkers.states, actions, dts, rewards, add_up
         )
-        self.depth += 1
+        self._stride = 1 if dts.ndim == 1 else dts.shape[1]
+        self.depth += self._stride
         self.n_samples += samples
         self._any_reward = bool(gains or losses)
         if walkers.sign < 0:
@@ -129,6 +130,7 @@ class PathSearch(Search):
                 f"{self.env.name} returned the reward {env_states.rewards[index]} for the action "
                 f"{walkers.model_states.actions[index]}. Return finite rewards."
             )
+        self.traits.n_deaths += self._n_dead
         if self._n_dead and "rolled_over" in env_states:
             self.rolled_over |= bool(env_states["rolled_over"].any())
         if self._parts.critic is not None:
@@ -142,11 +144,16 @@ class PathSearch(Search):
             self.depth = restarts.go_back(walkers, self.depth, key, self._reach())
             return
         restarts.note(walkers, self.depth)
-        if self.depth % max(self.clone_interval, self._epochs_in(restarts.caution)) == 0:
-            parts = self._parts
-            walkers.select_by(parts.selection, key, add_up(parts.values, walkers.env_states))
+        if self.depth % max(self.clone_interval, self._epochs_in(restarts.caution)) < self._stride:
+            outlook = add_up(self._parts.values, walkers.env_states)
+            self.traits.guided = outlook is not None or self._parts.critic is not None
+            walkers.select_by(self._selection, key, outlook)
         elif self._n_dead or (self._n_ended and walkers.recycle_finished):
             walkers.revive(key)
+
+    def _next_key(self) -> int:
+        self._key = (self._key + _KEY_STRIDE) & _KEY_MASK
+        return self._key
 
     def _cloning_key(self) -> int:
         return self._key ^ _KEY_STRIDE
@@ -241,6 +248,9 @@ class PathSearch(Search):
                 "n_moves": traits.n_moves,
                 "n_gains": traits.n_gains,
                 "n_losses": traits.n_losses,
+                "n_deaths": traits.n_deaths,
+                "guided": traits.guided,
+                "holding": traits.holding,
             },
             "n_samples": self.n_samples,
             "walkers": pack(self.walkers.population),
@@ -264,5 +274,7 @@ class PathSearch(Search):
         self.traits.forget()
         tallies = saved["n_moves"], saved["n_gains"], saved["n_losses"]
         self.traits.count(*tallies, self.walkers.accumulate_rewards)
+        self.traits.n_deaths = saved["n_deaths"]
+        self.traits.guided, self.traits.holding = saved["guided"], saved["holding"]
         if saved["proposed"] is not None:
             self._allot()

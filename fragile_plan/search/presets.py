@@ -34,6 +34,7 @@ class Parts(NamedTuple):
         dt: Draws the steps of each move, or None if the model does.
         selection: Decides who clones.
         values: Added to the returns for selection alone, since they are rough.
+        learnt: The one of those that the swarm fits itself, if any.
         critic: Added to the returns for ranking too.
         restarts: Built at the start of each search.
         clone_epochs, clone_steps: The fewest epochs, and simulator steps, between selections.
@@ -47,6 +48,7 @@ class Parts(NamedTuple):
     walkers: Walkers
     selection: Selection
     values: list[Value]
+    learnt: LearntValue | None
     critic: Critic | None
     restarts: type[Restarts]
     clone_epochs: int
@@ -91,7 +93,7 @@ def make_parts(
     # A model of the user's own sets its own dt, unless the option overrides it.
     built_in = isinstance(built, KeyedModel) and type(built).propose is not Model.propose
     walkers = make_walkers(settings, kind, traits or Traits(is_puzzle(env)))
-    selection, values = walkers.selection, []
+    selection, values, learnt = walkers.selection, [], None
     if settings.learn_value and settings.accumulate_rewards and settings.critic is None:
         values.append(learnt := LearntValue())
         if settings.follow_leaders:
@@ -105,6 +107,7 @@ def make_parts(
         walkers=walkers,
         selection=selection,
         values=list(values),
+        learnt=learnt,
         critic=Critic(settings.critic, final) if final or settings.critic is not None else None,
         restarts=Backtracker if settings.backtrack else Restarts,
         clone_epochs=(settings.clone_interval or 1) if settings.cloning else NO_LIMIT,

@@ -1,0 +1,113 @@
+"""Walkers that carry whole plans, and advance by segments of several moves."""
+
+import math
+import time
+from typing import NamedTuple
+
+import numpy as np
+
+from fragile_plan.control.budget import Budget
+from fragile_plan.control.receding import RecedingSearch
+from fragile_plan.kernels.variation import vary
+from fragile_plan.models.continuous import CorrelatedContinuous
+from fragile_plan.models.discrete import HeldDiscrete
+from fragile_plan.search.leaders import is_top
+
+# Selections in a pass, and the bounds on a segment's moves.
+_SEGMENTS, _SHORTEST, _LONGEST = 8, 2, 16
+
+
+class Line(NamedTuple):
+    """The moves from the root to one walker, their rewards, and whether it finished alive."""
+
+    actions: np.ndarray
+    dts: np.ndarray
+    rewards: np.ndarray
+    arrived: bool
+
+
+class SegmentSearch(RecedingSearch):
+    """A search whose epoch may be a segment: one call to the simulator for several moves."""
+
+    @property
+    def variation(self) -> tuple[bool, np.ndarray] | None:
+        """Whether actions are discrete, and their ``box`` as ``vary`` takes it.
+
+        None where the model had better propose each move: it is the user's, must heed masks, or
+        plays a game, in which a changed move leaves the rest of a plan worthless.
+        """
+        model = self.model
+        if not self._constant_dt or "action_masks" in self.walkers.env_states:
+            return None
+        if type(model) is CorrelatedContinuous:
+            return False, np.array(model.box)
+        if type(model) is HeldDiscrete and self.traits.living_costs:
+            return True, np.array(2 * model.limits, dtype=np.float64)
+        return None
+
+    def best_lines(self, count: int) -> list[Line]:
+        """Return the paths to at most ``count`` of the best walkers, all different, best first."""
+        walkers, tree, lines = self.walkers, self.tree, []
+        order = np.lexsort([-1.0 * key for key in reversed(walkers.ranking_keys())])
+        nodes, ends = walkers.states.id_walkers, walkers.env_states
+        for row in order[np.sort(np.unique(nodes[order], return_index=True)[1])[:count]]:
+            path = tree.nodes_to(nodes[row])
+            arrived = bool(ends.terminals[row] and not ends.oobs[row])
+            dts = tree.dts[path].astype(np.int64)
+            lines.append(Line(tree.actions[path], dts, tree.rewards[path], arrived))
+        return lines
+
+    def at_top(self, line: Line) -> np.ndarray:
+        """Return which moves of ``line`` earn about as much as any has, where rewards are dense."""
+        learnt = self._parts.learnt
+        if learnt is None or not learnt.active:
+            return np.zeros(len(line.dts), dtype=bool)
+        return is_top(line.rewards, learnt.reward_range, self.walkers.sign)
+
+    def replay(self, line: Line, budget: Budget) -> np.ndarray:
+        """Make the only walker follow ``line``. Return the reward of each move that it made."""
+        dts = line.dts[None].copy()
+        rewards = self._play(line.actions[None], dts, budget)
+        return rewards[dts > 0]
+
+    def refine(self, lines: list[Line], budget: Budget, lead: int) -> None:
+        """Look ``lead`` moves ahead. The first walkers carry ``lines``, and the rest vary those.
+
+        A clone takes its companion's plan, and varies what is left of it.
+        """
+        walkers, variation = self.walkers, self.variation
+        n, like = walkers.n_walkers, walkers.model_states.actions
+        padded = [line.actions[np.minimum(np.arange(lead), len(line.dts) - 1)] for line in lines]
+        kept = np.array(padded, dtype=np.float64).reshape(len(lines), lead, -1)
+        plans, changed = kept[np.arange(n) % len(kept)], np.arange(min(len(kept), n), n)
+        stride = min(max(math.ceil(lead / _SEGMENTS), _SHORTEST), _LONGEST)
+        with self._sparing(1):
+            while variation is not None and (start := self.lead) < lead:
+                vary(self._next_key(), plans, changed, start, stride, *variation)
+                actions = plans[:, start : start + stride].astype(like.dtype)
+                dts = np.repeat(self._constant_dt * walkers.running()[:, None], actions.shape[1], 1)
+                if not dts.any() or (start and dts.sum() > budget.left):
+                    return
+                self._play(actions.reshape(*dts.shape, *like.shape[1:]), dts, budget)
+                if walkers.env_states.oobs.all() or self.lead >= lead:
+                    return
+                walkers.states.will_clone[...] = False
+                self._clone()
+                changed = np.flatnonzero(walkers.states.will_clone)
+                plans[changed] = plans[walkers.states.compas_clone[changed]]
+
+    def _play(self, actions: np.ndarray, dts: np.ndarray, budget: Budget) -> np.ndarray:
+        """Step and record a segment: ``actions``, (n, moves, ...), for ``dts``, (n, moves)."""
+        walkers, started, before = self.walkers, time.perf_counter(), self.n_samples
+        if dts.sum(axis=1).max() + walkers.states.steps.max() > walkers.max_steps:
+            room = walkers.max_steps - walkers.states.steps[:, None] - dts.cumsum(axis=1) + dts
+            dts[...] = np.clip(room, 0, dts)
+        rewards = self.env.advance_segment(walkers.env_states, actions, dts)
+        walkers.model_states["actions"] = np.array(actions[:, -1])
+        walkers.standardise_fields()
+        self._make_room(dts.size)
+        self._add_moves(actions, dts, rewards)
+        self._survey()
+        self._proposed = None
+        budget.charge(self.n_samples - before, started)
+        return rewards
