@@ -6,17 +6,15 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from fragile_plan.control.array_search import FINALISTS, ArraySearch, Layout, Tactics, action_limits
-from fragile_plan.control.array_selection import Rules
+from fragile_plan.control.array_search import FINALISTS, ArraySearch, Layout
 from fragile_plan.control.budget import Budget
 from fragile_plan.control.decision import Decision
-from fragile_plan.envs.array_kinds import is_foreign, kind_of
+from fragile_plan.envs.array_kinds import ArrayKind, is_foreign, kind_of
 from fragile_plan.envs.base import Environment
 from fragile_plan.envs.dynamics import Dynamics
 from fragile_plan.errors import InvalidValueError
 from fragile_plan.kernels.random import make_key
 from fragile_plan.models.dt import ConstantDt
-from fragile_plan.population.memory import check_bytes
 from fragile_plan.population.traits import Traits
 from fragile_plan.runs.settings import StepSettings, Stops, warn_unused
 from fragile_plan.states import StatesEnv
@@ -25,13 +23,12 @@ _HONOURED = {
     *("n_walkers", "step_epochs", "samples_per_step", "borrow", "dt", "minimize", "keep_swarm"),
     *("reward_scale", "distance_scale", "cloning", "clone_interval", "n_rivals", "scale_observs"),
     *("hold_actions", "average_chance", "approximate", "compile", "seed", "callbacks", "show_pbar"),
-    *Stops.__annotations__,
+    *("threads", *Stops.__annotations__),
 }
 # More segments select better, but each selection costs as much as several steps of a small model.
 _SEGMENTS = 4
-# The horizon is this times the sixth root of the budget: 24 moves at 1,280 samples, 44 at 32,000.
+# The horizon is this times the sixth root of the budget: 25 moves at 1,280 samples, 43 at 32,000.
 _HORIZON_FACTOR = 7.6
-_RIVALS = 4
 # Under a deadline the swarm starts no larger than this, and doubles while there is time.
 _SURELY_QUICK = 32
 
@@ -71,26 +68,16 @@ class ArrayController:
 
     def __init__(self, env: Any, settings: StepSettings) -> None:
         self._env: Dynamics = env
-        self.settings = settings
-        self._layout = _layout(env, settings)
-        self._tactics = Tactics(
-            Rules(settings.reward_scale, settings.distance_scale, settings.scale_observs),
-            n_rivals=settings.n_rivals or _RIVALS,
-            cloning=settings.cloning,
-            smooth=settings.hold_actions,
-            sign=-1.0 if settings.minimize else 1.0,
-            compile=settings.compile,
-        )
+        self.settings, self._layout = settings, _layout(env, settings)
         self.traits = Traits(stochastic=env.uses_chance and settings.average_chance)
         self._searches: dict[tuple[Any, ...], ArraySearch] = {}
         self.reset()
 
     def reset(self) -> None:
         """Forget everything."""
-        self.budget, self.steps = Budget(), 0
+        self.budget, self.steps, self._hurried_size = Budget(), 0, _SURELY_QUICK
         self._kept: Any = None
-        self._kept_by: ArraySearch | None = None
-        self._hurried_size = _SURELY_QUICK
+        self._last: ArraySearch | None = None
 
     @property
     def swarm(self) -> NoReturn:
@@ -107,18 +94,13 @@ class ArrayController:
 
     def check_size(self, root: StatesEnv) -> None:
         """Refuse a swarm that would not fit in memory."""
-        self._check_size(root.states.size)
-
-    def _check_size(self, state_size: int) -> None:
-        n, n_moves, segment, dt, futures, _ = self._layout
-        width = len(action_limits(self._env)[0])
-        # Eight arrays like the plans, and three like a segment's steps, of up to 8 bytes a number.
-        each = 8 * (8 * n_moves * width + 3 * segment * dt * futures * (state_size + width))
-        check_bytes(self._env.name, n, each)
+        if self._env.start is not None:
+            self._search_for(self._env.kind, self._layout.n_walkers)
 
     def can_decide_within(self, max_samples: int) -> bool:
         """Whether one more decision can be made without spending more than that in all."""
-        return self.budget.spent + _samples(self._layout, self._layout.n_moves) <= max_samples
+        layout = self._layout
+        return self.budget.spent + layout.samples(layout.n_moves * layout.dt) <= max_samples
 
     def decide(self, root: StatesEnv, epoch: int, deadline: float | None) -> Decision:
         """Decide at a state of the model's own episode. The action is NumPy's."""
@@ -128,70 +110,48 @@ class ArrayController:
 
     def plan(self, state: Any, epoch: int, deadline: float | None) -> Decision:
         """Decide at ``state``, (nx,), in its own kind of array."""
-        settings, began = self.settings, time.perf_counter()
+        settings, env, began = self.settings, self._env, time.perf_counter()
         if settings.max_samples is not None and not self.can_decide_within(settings.max_samples):
-            raise InvalidValueError(
-                f"max_samples={settings.max_samples} leaves too few for a decision: reset()."
-            )
+            raise InvalidValueError(f"max_samples={settings.max_samples} is spent: call reset().")
         if isinstance(state, StatesEnv):
-            state = self._env.own_states(self._env.kind, state.states)[0]
-        state = self._env.checked_state("The state", state)
-        # A compiled search has one size, so under a deadline it can only stop early.
-        hurried = deadline is not None and not settings.compile
-        search = self._search_for(state, self._hurried_size if hurried else math.inf)
+            state = env.own_states(env.kind, state.states)[0]
+        state = env.checked_state("The state", state)
+        deadline = None if settings.compile else deadline  # A compiled search has one size.
+        search = self._search_for(kind_of(state), self._hurried_size if deadline else math.inf)
         kind, layout = search.kind, search.layout
-        steps_left = max(settings.max_steps - self.steps, 1) if settings.max_steps else math.inf
-        n_moves = math.ceil(min(layout.n_moves, steps_left / layout.dt))
-        if settings.compile:
-            n_moves = min(math.ceil(n_moves / layout.segment) * layout.segment, layout.n_moves)
-
-        def in_time(played: int) -> bool:
-            planned = _samples(layout, played + layout.segment)
-            done = played * layout.dt * layout.n_walkers * layout.futures
-            return not deadline or began + (time.perf_counter() - began) * planned / done < deadline
-
+        whole = layout.n_moves * layout.dt
+        n_steps = max(settings.max_steps - self.steps, 1) if settings.max_steps else whole
+        kept = search.blank if self._kept is None else self._kept
+        if self._kept is not None and search is not self._last:
+            kept = kind.put(kind_of(kept).read(kept), kind.real)
         with kind.untracked():
             seed = make_key(settings.seed, "arrays", epoch) // 2
-            verdict, played = search.search(state, self._plans_for(search), seed, n_moves, in_time)
-            if settings.keep_swarm:
-                self._kept, self._kept_by = search.shifted(verdict.plans), search
-            actions = verdict.actions[:played]
-            actions = kind.xp.repeat(actions, layout.dt, axis=0) if layout.dt > 1 else actions
-        value, sound, *votes = kind.read(verdict.report).tolist()
+            kept, actions, report = search.search(state, kept, seed, min(n_steps, whole), deadline)
+        value, sound, *votes = kind.read(report).tolist()
         if not sound:
-            raise self._env.costs.not_finite()
-        self.budget.spent += _samples(layout, played)
-        if deadline is not None:
+            raise env.costs.not_finite()
+        self._kept, self._last = kept if settings.keep_swarm else None, search
+        self.budget.spent += layout.samples(len(actions))
+        if deadline:
             roomy = 2 * (time.perf_counter() - began) < deadline - began
-            factor = 0.5 if played < n_moves else 2 if roomy else 1
+            factor = 0.5 if len(actions) < whole else 2 if roomy else 1
             self._hurried_size = max(int(layout.n_walkers * factor), 2)
         if isinstance(actions, np.ndarray):
-            actions = actions.astype(self._env.action_format.dtype)
+            actions = actions.astype(env.action_format.dtype)
         weights = np.divide(votes, sum(votes)) if votes else None
-        return Decision(actions[0], int(min(layout.dt, steps_left)), weights, value).with_plan(
-            actions
+        return Decision(actions[0], min(layout.dt, n_steps), weights, value).with_plan(
+            actions[:n_steps]
         )
 
-    def _search_for(self, state: Any, most_walkers: float) -> ArraySearch:
-        kind, n = kind_of(state), int(min(self._layout.n_walkers, most_walkers))
-        key = (kind.xp, kind.device, kind.dtype, state.shape, n)
+    def _search_for(self, kind: ArrayKind, most_walkers: float) -> ArraySearch:
+        layout, n = self._layout, int(min(self._layout.n_walkers, most_walkers))
+        key = (kind.xp, kind.device, kind.dtype, kind.size, n)
         if key not in self._searches:
-            self._check_size(state.shape[0])
-            retrials = math.ceil(self._layout.retrials * n / self._layout.n_walkers)
+            retrials = math.ceil(layout.retrials * n / layout.n_walkers)
             retrials += -retrials % len(self._env.members)
-            layout = self._layout._replace(n_walkers=n, retrials=retrials)
-            self._searches[key] = ArraySearch(self._env, kind, layout, self._tactics)
+            layout = layout._replace(n_walkers=n, retrials=retrials)
+            self._searches[key] = ArraySearch(self._env, kind, layout, self.settings)
         return self._searches[key]
-
-    def _plans_for(self, search: ArraySearch) -> Any:
-        if self._kept is None:
-            return search.blank
-        if self._kept_by is search:
-            return self._kept
-        return search.kind.put(self._kept_plans(), search.kind.real)
-
-    def _kept_plans(self) -> np.ndarray | None:
-        return self._kept if self._kept_by is None else self._kept_by.kind.read(self._kept)
 
     def count_move(self, dt: int) -> None:
         """Note a move of the episode."""
@@ -206,36 +166,30 @@ class ArrayController:
 
     def state_dict(self) -> dict[str, Any]:
         """Return what lasts from one decision to the next, apart from the samples spent."""
-        return {"episode": {"steps": self.steps}, "kept_plans": self._kept_plans()}
+        kept = None if self._kept is None else kind_of(self._kept).read(self._kept)
+        return {"episode": {"steps": self.steps}, "kept_plans": kept}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Undo ``state_dict``."""
         self.steps, self.budget.spent = state["episode"]["steps"], state["n_samples"]
-        self._kept, self._kept_by = state["kept_plans"], None
-
-
-def _samples(layout: Layout, n_moves: int) -> int:
-    return n_moves * layout.dt * (layout.n_walkers * layout.futures + FINALISTS * layout.retrials)
+        self._kept, self._last = state["kept_plans"], None
 
 
 def _layout(env: Dynamics, settings: StepSettings) -> Layout:
     """Share out the budget among moves, walkers and futures."""
+    dt = settings.dt.max_dt if settings.dt else 1
     budget = settings.samples_per_step or env.default_samples_per_step
     n, n_moves, members = settings.n_walkers, settings.step_epochs, len(env.members)
     if members > 1 and not settings.average_chance:
         raise InvalidValueError("average_chance=False cannot judge an ensemble: pass one step.")
     # Under noise, half of the budget goes to judging the finalists.
     shares = 2 if env.noisy and settings.average_chance else 1
-    futures = members
-    if shares > 1:
-        futures *= max(round(budget**0.25 / 2 / members), 1)
+    futures = members * (max(round(budget**0.25 / 2 / members), 1) if shares > 1 else 1)
     moves = budget // (futures * shares)
     if n_moves is None and n and settings.samples_per_step:
         n_moves = moves // n
     elif n_moves is None:
-        n_moves = int(min(_HORIZON_FACTOR * moves ** (1 / 6), math.sqrt(moves)))
-        n_moves = min(n_moves, _SEGMENTS) if n_moves < 2 * _SEGMENTS else n_moves
-        n_moves = _SEGMENTS * round(n_moves / _SEGMENTS) if n_moves > _SEGMENTS else n_moves
+        n_moves = round(min(_HORIZON_FACTOR * moves ** (1 / 6), math.sqrt(moves)))
     n = n or moves // max(n_moves, 1)
     if not n * n_moves or (settings.samples_per_step and n * n_moves > moves):
         raise InvalidValueError(
@@ -243,8 +197,6 @@ def _layout(env: Dynamics, settings: StepSettings) -> Layout:
             f"{max(n_moves, 1)} moves ahead in {futures * shares} futures. Raise it, or lower "
             "n_walkers or step_epochs."
         )
-    # Segments of one length are compiled once.
-    even = [n_moves // count for count in (_SEGMENTS, 5, 3) if n_moves % count == 0]
-    segment = settings.clone_interval or (even or [math.ceil(n_moves / _SEGMENTS)])[0]
+    segment = settings.clone_interval or math.ceil(n_moves / _SEGMENTS)
     retrials = (shares - 1) * max(n * futures // (FINALISTS * members), 1) * members
-    return Layout(n, n_moves, segment, settings.dt.max_dt if settings.dt else 1, futures, retrials)
+    return Layout(n, n_moves, segment, dt, futures, retrials)

@@ -3,15 +3,9 @@
 Nothing here branches on a value or reads one, so it runs on any device without waiting for it.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
-
-class Rules(NamedTuple):
-    """The powers of the two terms of the virtual reward, and whether each axis is scaled."""
-
-    reward_scale: float
-    distance_scale: float
-    scale_observs: bool
+from fragile_plan.runs.settings import Settings
 
 
 def relativize(xp: Any, values: Any) -> Any:
@@ -39,18 +33,10 @@ def log_ranks(xp: Any, merits: Any, order: Any) -> Any:
     return xp.where(merits > -xp.inf, -xp.log(xp.astype(twice + 1, merits.dtype) / 2), merits)
 
 
-def choose_clones(xp: Any, virtual: Any, spent: Any, rivals: Any, coins: Any) -> tuple[Any, Any]:
-    """Return each walker's companion, the best of its ``rivals``, (r, n), and whether it clones.
-
-    Walker i clones onto j with chance (v_j - v_i) / v_i, or surely if it is ``spent``.
-    """
-    best = xp.argmax(virtual[rivals], axis=0)
-    companions = rivals[best, xp.arange(best.shape[0], device=getattr(best, "device", None))]
-    return companions, spent | (coins * virtual < virtual[companions] - virtual)
-
-
-def select(xp: Any, rules: Rules, merits: Any, points: Any, draws: Any) -> tuple[Any, Any]:
+def select(xp: Any, rules: Settings, merits: Any, points: Any, draws: Any) -> tuple[Any, Any]:
     """Score the walkers by rank and distance. Return their companions, and whether they clone.
+
+    Walker i clones onto j, the best of its rivals, with chance (v_j - v_i) / v_i.
 
     Args:
         merits: (n,), with -inf for those who must be replaced. At least one is finite.
@@ -69,4 +55,6 @@ def select(xp: Any, rules: Rules, merits: Any, points: Any, draws: Any) -> tuple
     distances = xp.where(spent, merits, xp.sqrt(xp.sum(squares, axis=1)))
     terms = relativize(xp, xp.stack([log_ranks(xp, merits, order), distances]))
     virtual = terms[0] ** rules.reward_scale * terms[1] ** rules.distance_scale
-    return choose_clones(xp, virtual, spent, drawn[1:], draws[0])
+    best = xp.argmax(virtual[drawn[1:]], axis=0, keepdims=True)
+    companions = xp.take_along_axis(drawn[1:], best, axis=0)[0]
+    return companions, spent | (draws[0] * virtual < virtual[companions] - virtual)

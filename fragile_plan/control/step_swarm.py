@@ -231,7 +231,7 @@ class StepSwarm(Run):
         return np.array(self._actions), np.array(self._dts, dtype=np.int64)
 
     def _traits(self) -> dict[str, bool]:
-        return self.walkers.traits.described()
+        return self._controller.traits.described()
 
     def state_dict(self) -> dict[str, Any]:
         state = super().state_dict() | self._controller.state_dict()

@@ -22,18 +22,17 @@ class ArrayKind:
 
     Attributes:
         xp: The library's array API namespace.
-        dtype: The state's type.
+        dtype, size: The state's type and length.
         real: The type of plans and scores: float64 if the state is, and otherwise float32.
     """
 
+    _needs_compat = False
+
     def __init__(self, state: Any) -> None:
-        self.xp: Any = array_api_compat.array_namespace(state, use_compat=self._needs_compat())
-        self.device, self.dtype = array_api_compat.device(state), state.dtype
+        self.xp: Any = array_api_compat.array_namespace(state, use_compat=self._needs_compat)
+        self.device, self.dtype, self.size = array_api_compat.device(state), state.dtype, len(state)
         self.real = self.xp.float64 if state.dtype == self.xp.float64 else self.xp.float32
         self.is_float = self.xp.isdtype(state.dtype, "real floating")
-
-    def _needs_compat(self) -> bool:
-        return False
 
     def put(self, values: Any, dtype: Any = None) -> Any:
         """Return a copy of NumPy ``values`` on the device."""
@@ -61,7 +60,7 @@ class ArrayKind:
         return contextlib.nullcontext()
 
     def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """Compile a function that returns a named tuple of arrays."""
+        """Compile a function that returns a tuple of arrays."""
         raise InvalidValueError(
             "compile=True needs Torch or JAX arrays, and the state is NumPy's. Leave it out, or "
             "use a CompiledEnvironment."
@@ -69,8 +68,7 @@ class ArrayKind:
 
 
 class _Torch(ArrayKind):
-    def _needs_compat(self) -> bool:
-        return True
+    _needs_compat = True
 
     def read(self, array: Any) -> np.ndarray:
         # NumPy has no bfloat16.
@@ -103,9 +101,8 @@ class _Torch(ArrayKind):
 
         def replay(*arguments: Any) -> Any:
             torch.compiler.cudagraph_mark_step_begin()
-            outputs = graphed(*arguments)
             # The next replay of a CUDA graph writes over the outputs of the last.
-            return outputs._make(map(torch.clone, outputs))
+            return tuple(map(torch.clone, graphed(*arguments)))
 
         return replay
 

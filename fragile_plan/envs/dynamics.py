@@ -84,6 +84,7 @@ class Dynamics(Environment):
             )
         self.action_space, self.action_format = action_space, ActionFormat(action_space, self.name)
         self.costs = Costs(cost, reward, final_cost, is_dead)
+        self.has_final_rewards = final_cost is not None
         self._observe = optional_function("observe", observe, "states")
         self.start = start
         self._example = None if start is None else self._first_state(0)
@@ -180,10 +181,9 @@ class Dynamics(Environment):
         return walkers
 
     def final_rewards(self, env_states: StatesEnv) -> np.ndarray | None:
-        if self.costs.final_cost is None:
+        if not self.has_final_rewards:
             return None
-        kind = self.kind
-        with kind.untracked():
+        with (kind := self.kind).untracked():
             states = self.own_states(kind, env_states.states)
             return kind.read(self.costs.final_rewards(states, env_states.n, kind.xp)).astype(float)
 
