@@ -42,14 +42,17 @@ def add_products(left: np.ndarray, right: np.ndarray, keep: float, sums: np.ndar
 
 
 @kernel
-def fit_value(sums: np.ndarray, ridge: float, discount: float, sweeps: int) -> np.ndarray:
+def fit_value(
+    sums: np.ndarray, ridge: float, discount: float, sweeps: int, penalty: float
+) -> np.ndarray:
     """Return weights, (2, f), for the next reward and for that of ``sweeps`` moves, discounted.
 
     A fixed number of sweeps stays bounded where the fixed point itself can be wild.
 
     Args:
-        sums: (f, 2 f + 1), the features before a move times themselves, times the features after
-            it, and times its reward.
+        sums: (f, 2 f + 2), the features before a move times themselves, times the features after
+            it, times its reward, and times whether it killed.
+        penalty: What each death takes from the second value.
     """
     size = len(sums)
     # The Cholesky factor, and the same turned, so that both substitutions read along rows.
@@ -67,6 +70,7 @@ def fit_value(sums: np.ndarray, ridge: float, discount: float, sweeps: int) -> n
     for sweep in range(sweeps):
         for i in range(size):
             target = sums[i, 2 * size] + discount * _dot(sums[i, size:], weights, size)
+            target -= penalty * sums[i, -1] if sweep else 0.0
             half[i] = (target - _dot(lower[i], half, i)) / lower[i, i]
         for i in range(size):
             turned[i] = (half[size - 1 - i] - _dot(upper[i], turned, i)) / upper[i, i]

@@ -4,6 +4,8 @@ A migration acts on stored values alone, and calls nothing that a later release 
 content of a checkpoint is ``env_name``, ``env``, ``arguments`` and ``state``.
 """
 
+import numpy as np
+
 from fragile_plan.files.formats import Content, Format
 
 
@@ -14,6 +16,8 @@ def _result_1_to_2(content: Content) -> Content:
 def _search_1_to_2(state: Content) -> None:
     if state:
         state["search"] |= {"n_deaths": 0, "guided": False, "holding": False}
+        if (value := state["outlook"]) and value["sums"] is not None:
+            value["sums"] = np.pad(value["sums"], [(0, 0), (0, 1)])  # A column for deaths.
 
 
 def _swarm_1_to_2(content: Content) -> Content:

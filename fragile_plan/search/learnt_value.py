@@ -2,6 +2,9 @@
 
 Where every step is rewarded, the return so far lags behind the state: a runner in mid-stride and
 one about to fall have earned the same. Adding what such states went on to earn tells them apart.
+
+A death does not end the sum. Random moves kill a hopper within a few tries wherever it stands, but
+a swarm replaces its dead: so a fatal move costs a penalty, and is tried again from the same state.
 """
 
 from typing import Any
@@ -13,8 +16,8 @@ from fragile_plan.population.distances import as_rows
 from fragile_plan.search.value import Value
 from fragile_plan.states import StatesEnv
 
-# Moves of reward that the value looks ahead.
-HORIZON = 15
+# Moves of reward that the value looks ahead, and where walkers die, since a fall starts early.
+HORIZON, _MORTAL_HORIZON = 15, 30
 # Features: every product of the first axes, and the next ones alone.
 _CROSSED_AXES, _PLAIN_AXES = 18, 64
 # Moves learnt from in each epoch, and the weight left to older ones.
@@ -24,6 +27,8 @@ _RIDGE = 1e-5
 _DENSE, _TRIAL_EPOCHS = 0.75, 64
 # The share of the rewards' variance that the observations must explain.
 _EXPLAINED = 0.5
+# What a death costs, in root mean squares of a move's reward.
+_DEATH = 2.0
 
 
 class LearntValue(Value):
@@ -78,8 +83,8 @@ class LearntValue(Value):
         if self._sums is None:
             self._origin = before[0].reshape(-1)[: _CROSSED_AXES + _PLAIN_AXES].astype(np.float64)
         features = self._features(before)
-        after = self._features(env_states.observs.take(rows, 0)) * alive
-        sides = np.concatenate([features, after, rewards[None]])
+        after = np.where(alive, self._features(env_states.observs.take(rows, 0)), features)
+        sides = np.concatenate([features, after, [rewards, ~alive]])
         if not np.isfinite(sides).all():
             return
         if self._sums is None:
@@ -92,15 +97,18 @@ class LearntValue(Value):
     def estimate(self, env_states: StatesEnv) -> np.ndarray | None:
         if self._sums is None or not self.active:
             return None
-        next_reward, weights = fit_value(self._sums, _RIDGE, 1 - 1 / HORIZON, 2 * HORIZON)
-        # The first feature is 1, so its sums are the number of moves and their total reward.
-        of_the_mean = self._sums[0, -1] ** 2 / self._sums[0, 0]
-        explained = (next_reward * self._sums[:, -1]).sum() - of_the_mean
+        # The first feature is 1, so its sums count the moves, their rewards and their deaths.
+        n_moves, total, n_deaths = self._sums[0, [0, -2, -1]]
+        horizon = _MORTAL_HORIZON if n_deaths else HORIZON
+        penalty = _DEATH * (self._reward_squares / n_moves) ** 0.5 if n_deaths else 0.0
+        next_reward, weights = fit_value(self._sums, _RIDGE, 1 - 1 / horizon, 2 * horizon, penalty)
+        of_the_mean = total**2 / n_moves
+        explained = (next_reward * self._sums[:, -2]).sum() - of_the_mean
         if explained < _EXPLAINED * (self._reward_squares - of_the_mean):
             return None
         values = np.einsum("f,fn->n", weights, self._features(env_states.observs))
         low, high = self._reward_range
-        values = np.minimum(np.maximum(values, HORIZON * low), HORIZON * high)
+        values = np.minimum(np.maximum(values, horizon * (low - penalty)), horizon * high)
         return np.where(env_states.oobs | env_states.terminals | np.isnan(values), 0.0, values)
 
     def _features(self, observs: np.ndarray) -> np.ndarray:

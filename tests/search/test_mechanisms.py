@@ -204,6 +204,19 @@ def test_the_learnt_value_is_the_reward_still_to_come():
     np.testing.assert_allclose(values, [-0.5 * factor, factor, 0], atol=0.01)
 
 
+def test_the_learnt_value_pays_for_a_death_and_goes_on():
+    # Nobody moves. Every move from 1 kills, and pays 1; none from -1 does, and those pay -1.
+    value, places = LearntValue(), np.repeat([1.0, -1.0], 32) + np.linspace(0, 1e-6, 64)
+    states = fp.StatesEnv(observs=places[:, None].round(), rewards=places, oobs=places > 0)
+    value.before_step(states, np.ones(64))
+    value.after_step(states)
+    values = value.estimate(fp.StatesEnv(observs=[[1.0], [-1.0]]))
+    weights = (29 / 30) ** np.arange(60)
+    # A death costs twice the rewards' root mean square, in all but the furthest move.
+    expected = [weights.sum() - 2 * weights[:-1].sum(), -weights.sum()]
+    np.testing.assert_allclose(values, expected, rtol=1e-3)
+
+
 @pytest.mark.parametrize("noise", [0.0, 1.0], ids=["flat", "unexplained"])
 def test_no_value_is_offered_for_rewards_that_teach_nothing(noise):
     value, rng = LearntValue(), np.random.default_rng(0)
