@@ -1,24 +1,20 @@
 """The 24 noiseless BBOB functions: fragile_plan.minimize beside IPOP-CMA-ES and SciPy.
 
-Run ``python -m benchmarks.bbob``. Finished problems are kept, so a stopped run goes on where it
-left off; ``--redo`` forgets the chosen solvers' results first.
+Run ``python -m benchmarks.bbob``. It measures two budgets, and each solver knows its budget.
 """
 
-import argparse
 import contextlib
 import functools
-import json
 import math
-import tempfile
 from pathlib import Path
 
 import cocoex
 import numpy as np
+from scipy import optimize
 
-RESULTS = Path(__file__).parent / "results" / "bbob.json"
-PLOT = Path(__file__).parents[1] / "docs" / "images" / "bbob.png"
+from benchmarks import harness
+
 TARGETS = (10.0 ** np.linspace(2, -8, 51)).tolist()
-EVALS_PER_AXIS = 2000
 GROUPS = {
     "f1-5": (1, 5),
     "f6-9": (6, 9),
@@ -65,8 +61,6 @@ def ipop_cma(problem: Problem, seed: int, larger: int = 1) -> None:
 
 def differential_evolution(problem: Problem, seed: int) -> None:
     """SciPy's DE, restarted, with 5 x D members: its default 15 x D is too slow for the budget."""
-    from scipy import optimize
-
     rng = np.random.default_rng(seed)
     while True:
         optimize.differential_evolution(
@@ -76,11 +70,27 @@ def differential_evolution(problem: Problem, seed: int) -> None:
 
 def dual_annealing(problem: Problem, seed: int) -> None:
     """SciPy's dual annealing with its defaults, restarted."""
-    from scipy import optimize
-
     rng = np.random.default_rng(seed)
     while True:
         optimize.dual_annealing(problem, problem.bounds, seed=rng)
+
+
+def lq_cma(problem: Problem, seed: int) -> None:
+    """CMA-ES that ranks most of its samples by a quadratic model, with doubling restarts."""
+    import cma
+
+    rng = np.random.default_rng(seed)
+    options = {"seed": seed, "verbose": -9, "verb_log": 0, "verb_disp": 0}
+    start = functools.partial(rng.uniform, -4, 4, problem.dimension)
+    cma.fmin_lq_surr2(problem, start, 2.0, options, restarts=9)
+
+
+def restarted(problem: Problem, seed: int, method: str, **options: float) -> None:
+    """A local method of SciPy's, from the centre and then from random points."""
+    rng, start = np.random.default_rng(seed), np.zeros(problem.dimension)
+    while True:
+        optimize.minimize(problem, start, method=method, bounds=problem.bounds, options=options)
+        start = rng.uniform(-4, 4, problem.dimension)
 
 
 def ours(problem: Problem, seed: int) -> None:
@@ -113,62 +123,99 @@ SOLVERS = {
     "ipop-cma-large": functools.partial(ipop_cma, larger=8),
     "dual-annealing": dual_annealing,
     "differential-evolution": differential_evolution,
+    "lq-cma": lq_cma,
+    "slsqp": functools.partial(restarted, method="SLSQP", ftol=1e-13, maxiter=10**6),
+    "cobyqa": functools.partial(
+        restarted, method="COBYQA", initial_tr_radius=2.0, final_tr_radius=1e-8
+    ),
 }
+# The solvers that suit each budget, in evaluations for each axis.
+FIELDS = {
+    100: ("minimize", "slsqp", "cobyqa", "lq-cma", "ipop-cma", "dual-annealing"),
+    2000: ("minimize", "ipop-cma", "ipop-cma-large", "dual-annealing", "differential-evolution"),
+}
+# These take milliseconds to choose each point, so by default they get one instance in 10-D.
+SLOW = ("cobyqa", "lq-cma")
 
 
-def solve(solver: str, function: int, dimension: int, instance: int, budget: int) -> list[int]:
+def open_store(folder: Path, script: str, own: tuple[str, ...]) -> harness.Store:
+    """Return a script's results. Only those of the solvers ``own`` depend on the package."""
+    code = ("fragile_plan/optimize", "fragile_plan/envs/constraints.py")
+    return harness.Store(
+        folder / f"{script}.json",
+        lambda job: (f"benchmarks/{script}.py", *code * (job["solver"] in own)),
+    )
+
+
+def work(job: harness.Job) -> harness.Outcome:
     """Return the evaluations at which the targets were hit, easiest first."""
-    problem = Problem(function, dimension, instance, budget)
+    function, dimension, instance = job["function"], job["dimension"], job["instance"]
+    problem = Problem(function, dimension, instance, job["evals_per_axis"] * dimension)
     with contextlib.suppress(Finished):
-        SOLVERS[solver](problem, 1000 * function + instance)
-    return problem.hits
+        SOLVERS[job["solver"]](problem, 1000 * function + instance)
+    return {"hits": problem.hits}
 
 
-def shares(runs: dict[str, list[int]], first: int = 1, last: int = 24) -> dict[str, float]:
-    """Return the share of targets hit on each problem, keyed "function/instance", in a range."""
-    return {
-        key: len(hits) / len(TARGETS)
-        for key, hits in runs.items()
-        if first <= int(key.partition("/")[0]) <= last
-    }
+Runs = dict[tuple[int, int], list[int]]
+"""The hits of one solver, by function and instance."""
+Results = dict[tuple[int, int], dict[str, Runs]]
+"""Each solver's runs, by evaluations for each axis and dimension."""
 
 
-def standard_error(runs: dict[str, list[int]]) -> float:
-    """Return the standard error of the mean share over instances, the functions being fixed."""
-    groups = [list(shares(runs, f, f).values()) for f in range(1, 25)]
-    groups = [group for group in groups if len(group) > 1]
+def collect(store: harness.Store, jobs: list[harness.Job]) -> Results:
+    """Return the outcomes of the jobs that have run."""
+    results: Results = {}
+    for job in jobs:
+        if (outcome := store.get(job)) is not None:
+            solvers = results.setdefault((job["evals_per_axis"], job["dimension"]), {})
+            runs = solvers.setdefault(job["solver"], {})
+            runs[job["function"], job["instance"]] = outcome["hits"]
+    return results
+
+
+def shares(runs: Runs, first: int = 1, last: int = 24) -> list[float]:
+    """Return the share of targets hit on each problem of the functions ``first`` to ``last``."""
+    return [len(hits) / len(TARGETS) for (f, _), hits in runs.items() if first <= f <= last]
+
+
+def overall(runs: Runs) -> str:
+    """Return the mean share and its standard error over instances, the functions being fixed."""
+    mean = f"{np.mean(shares(runs)):.3f}"
+    groups = [group for f in range(1, 25) if len(group := shares(runs, f, f)) > 1]
     if not groups:
-        return math.nan
-    return math.sqrt(sum(np.var(group, ddof=1) / len(group) for group in groups)) / len(groups)
+        return mean
+    variance = sum(np.var(group, ddof=1) / len(group) for group in groups)
+    return f"{mean} ± {math.sqrt(variance) / len(groups):.3f}"
 
 
-def print_table(results: dict) -> None:
-    """Print the share of targets hit, overall and by group of functions."""
-    print("| D | Solver | All | " + " | ".join(GROUPS) + " |")
-    for dimension, solvers in results.items():
-        for solver in filter(solvers.get, SOLVERS):
-            runs = solvers[solver]
-            groups = [list(shares(runs, *span).values()) for span in GROUPS.values()]
+def print_table(results: Results) -> None:
+    """Print the share of targets hit, and that of ``minimize`` on the same problems."""
+    rows = []
+    for (evals_per_axis, dimension), solvers in results.items():
+        for solver, runs in solvers.items():
+            groups = [shares(runs, *span) for span in GROUPS.values()]
             cells = [f"{np.mean(group):.2f}" if group else "-" for group in groups]
-            total = f"{np.mean(list(shares(runs).values())):.3f} ± {standard_error(runs):.3f}"
-            print(f"| {dimension} | {solver} | {total} | " + " | ".join(cells) + " |")
+            own = {key: hits for key, hits in solvers.get("minimize", {}).items() if key in runs}
+            same = overall(own) if own else "-"
+            rows.append([evals_per_axis, dimension, solver, len(runs), overall(runs), same, *cells])
+    header = ["Evaluations / D", "D", "Solver", "Runs", "All", "minimize there", *GROUPS]
+    print(harness.markdown_table(header, rows))
 
 
-def plot(results: dict, path: Path, evals_per_axis: int) -> None:
-    """Draw the share of targets hit against evaluations."""
+def plot(results: Results, path: Path) -> None:
+    """Draw the share of targets hit against evaluations, at the largest budget."""
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(5.2 * len(results), 4), layout="constrained")
-    panels = figure.subplots(1, len(results), sharey=True, squeeze=False)[0]
-    grid = np.geomspace(1, evals_per_axis, 200)
-    for panel, (dimension, solvers) in zip(panels, results.items(), strict=True):
-        for solver in filter(solvers.get, SOLVERS):
-            hits = np.sort([hit for run in solvers[solver].values() for hit in run])
-            count = np.searchsorted(hits, grid * int(dimension), side="right")
-            style = {"color": "C0", "linewidth": 1} if solver.startswith("no-") else {}
-            dashes = {"no-cloning": "--", "no-distance": ":"}.get(solver, "-")
-            share = count / (len(TARGETS) * len(solvers[solver]))
-            panel.semilogx(grid, share, dashes, label=solver, **style)
+    largest = max(results)[0]
+    shown = {d: solvers for (budget, d), solvers in results.items() if budget == largest}
+    figure = Figure(figsize=(5.2 * len(shown), 4), layout="constrained")
+    panels = figure.subplots(1, len(shown), sharey=True, squeeze=False)[0]
+    grid = np.geomspace(1, largest, 200)
+    for panel, (dimension, solvers) in zip(panels, shown.items(), strict=True):
+        for solver, runs in solvers.items():
+            hits = np.sort([hit for run in runs.values() for hit in run])
+            count = np.searchsorted(hits, grid * dimension, side="right")
+            panel.semilogx(grid, count / (len(TARGETS) * len(runs)), label=solver)
         panel.set(title=f"BBOB, {dimension}-D", xlabel="evaluations / D", ylim=(0, 1))
         panel.grid(alpha=0.3)
     panels[0].set_ylabel("share of targets hit")
@@ -177,37 +224,36 @@ def plot(results: dict, path: Path, evals_per_axis: int) -> None:
     figure.savefig(path, dpi=110)
 
 
-def main(arguments: list[str] | None = None) -> dict:
+def main(arguments: list[str] | None = None) -> Results:
     """Run what is missing from the results, then print and plot them."""
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--solvers", nargs="+", choices=SOLVERS, default=list(SOLVERS))
+    parser = harness.make_parser(__doc__)
+    parser.add_argument("--solvers", nargs="+", choices=SOLVERS, help="by default, by budget")
+    parser.add_argument("--budgets", nargs="+", type=int, choices=FIELDS, default=list(FIELDS))
     parser.add_argument("--dimensions", nargs="+", type=int, default=[10, 20])
-    parser.add_argument("--instances", nargs="+", type=int, default=[1, 2, 3, 4, 5])
-    parser.add_argument("--out", type=Path, help="Results file; the plot goes beside it.")
-    parser.add_argument("--redo", action="store_true")
-    parser.add_argument("--quick", action="store_true", help="Two small problems.")
+    parser.add_argument("--instances", type=harness.parse_seeds, default=[1, 2, 3, 4, 5])
+    parser.add_argument("--slow-too", action="store_true", help=f"run {SLOW} on all problems")
     options = parser.parse_args(arguments)
-    functions, evals_per_axis = list(range(1, 25)), EVALS_PER_AXIS
+    functions = list(range(1, 25))
     if options.quick:
-        functions, evals_per_axis, options.dimensions, options.instances = [1, 8], 200, [2], [6]
-        options.out = options.out or Path(tempfile.mkdtemp()) / "bbob.json"
-    path = options.out or RESULTS
-    results = json.loads(path.read_text()) if path.exists() else {}
-    for dimension in options.dimensions:
-        budget = evals_per_axis * dimension
-        for solver in options.solvers:
-            runs = results.setdefault(str(dimension), {}).setdefault(solver, {})
-            if options.redo:
-                runs.clear()
-            for function in functions:
-                for instance in options.instances:
-                    if (key := f"{function}/{instance}") not in runs:
-                        runs[key] = solve(solver, function, dimension, instance, budget)
-                partial = path.with_suffix(".partial")
-                partial.write_text(json.dumps(results, separators=(",", ":")))
-                partial.replace(path)
-    print_table(results)
-    plot(results, path.with_suffix(".png") if options.out else PLOT, evals_per_axis)
+        functions, options.budgets, options.dimensions, options.instances = [1], [100], [2], [6]
+        options.solvers, options.slow_too = options.solvers or list(SOLVERS), True
+    jobs = [
+        {"solver": solver, "function": f, "dimension": d, "instance": i, "evals_per_axis": budget}
+        for budget in options.budgets
+        for d in options.dimensions
+        for solver in options.solvers or FIELDS[budget]
+        for f in functions
+        for i in options.instances
+        if options.slow_too or solver not in SLOW or (d, i) == (10, 1)
+    ]
+    folder, images = harness.output_folders(options)
+    store = open_store(folder, "bbob", ("minimize", "no-cloning", "no-distance"))
+    if not options.no_run:
+        harness.run_jobs(work, jobs, store, processes=options.processes, redo=options.redo)
+    if results := collect(store, jobs):
+        print_table(results)
+        print(store.provenance(jobs))
+        plot(results, images / "bbob.png")
     return results
 
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Box
 
 from fragile_plan.errors import InvalidValueError
 
@@ -11,6 +12,8 @@ _FORMS = "use a list of (low, high) pairs, Bounds(low=, high=), a Gymnasium Box 
 
 def _as_floats(name: str, values: Any, missing: float) -> np.ndarray:
     try:
+        if isinstance(values, np.ndarray) and values.dtype.kind in "iuf":
+            return np.atleast_1d(values.astype(np.float64))
         items = np.array(values, dtype=object)
         items[np.equal(items, np.array(None))] = missing
         return np.atleast_1d(items.astype(np.float64))
@@ -25,7 +28,12 @@ class Bounds:
         low: Lower limits, broadcast against ``high``.
         high: Upper limits.
         shape: Shape of a point, for when both limits are single numbers.
+
+    Attributes:
+        whole: It was made from a ``Box`` of integers.
     """
+
+    whole = False
 
     def __init__(
         self, *, low: Any = -np.inf, high: Any = np.inf, shape: tuple[int, ...] | None = None
@@ -76,9 +84,12 @@ def as_bounds(bounds: Any) -> Bounds:
         return bounds
     for low, high in (("low", "high"), ("lb", "ub")):
         if hasattr(bounds, low) and hasattr(bounds, high):
-            return Bounds(low=getattr(bounds, low), high=getattr(bounds, high))
+            box = Bounds(low=getattr(bounds, low), high=getattr(bounds, high))
+            box.whole = isinstance(bounds, Box) and bounds.dtype.kind in "biu"
+            return box
     try:
-        lows, highs = zip(*bounds, strict=True)
+        pairs = list(bounds) or [()]
+        lows, highs = [low for low, _ in pairs], [high for _, high in pairs]
     except (TypeError, ValueError) as error:
         raise InvalidValueError(f"bounds={bounds!r}: {_FORMS}.") from error
     return Bounds(low=lows, high=highs)

@@ -10,6 +10,7 @@ import numpy as np
 from fragile_plan import checks
 from fragile_plan.bounds import Bounds, as_bounds
 from fragile_plan.cli import common
+from fragile_plan.envs.constraints import Constraints
 from fragile_plan.envs.function import Function
 from fragile_plan.errors import InvalidValueError
 from fragile_plan.files.container import atomic_write
@@ -53,9 +54,9 @@ def _built_in(name: str, dims: int | None) -> KnownFunction:
     return kind(dims // 3 if kind is LennardJones else dims)
 
 
-def _imported(text: str) -> Any:
+def _imported(option: str, text: str) -> Any:
     module, _, name = text.partition(":")
-    typed = f"function={text!r}"
+    typed = f"{option}={text!r}"
     imported = common.import_module(module.removesuffix(".py"), typed, "Write module:function.")
     if not hasattr(imported, name):
         public = [known for known, value in vars(imported).items() if callable(value)]
@@ -72,7 +73,7 @@ def _make(
         if bounds:
             known.bounds = _read_bounds(bounds, known.shape[0])
         return known
-    fun = _imported(name)
+    fun = _imported("function", name)
     if isinstance(fun, Function):
         return fun
     if not bounds:
@@ -88,6 +89,13 @@ def _make(
 @click.option("--x0", metavar="X,Y,...", help="A point to start from.")
 @click.option("--jac", is_flag=True, help="The function returns (value, gradient).")
 @click.option("--vectorized", is_flag=True, help="The function maps (n, D) points to (n,) values.")
+@click.option("--constraints", metavar="MODULE:NAME", help="One of SciPy's constraints, or a list.")
+@click.option("--integrality", metavar="1,0,...", help="Which axes take only whole numbers.")
+@click.option("--log", metavar="1,0,...", help="Which axes are searched by their logarithm.")
+@click.option("--x-scale", metavar="X,Y,...", help="The size of a typical change on each axis.")
+@click.option("--noisy", is_flag=True, help="Minimise the mean of values that vary.")
+@click.option("--all-minima", is_flag=True, help="Find and print every minimum.")
+@common.number_option("--patience", "Stop after this many evaluations with no improvement.")
 @common.number_option("--max-evals", "The budget. By default 2,000 for each axis.")
 @common.number_option("--target", "Stop at a value this low.")
 @common.number_option("--max-seconds", "Stop after this long.")
@@ -101,9 +109,10 @@ def minimize(
     function: str,
     dims: int | None,
     bounds: tuple[str, ...],
-    x0: str | None,
     jac: bool,
     vectorized: bool,
+    constraints: str | None,
+    patience: Any,
     max_evals: Any,
     target: Any,
     max_seconds: Any,
@@ -115,6 +124,7 @@ def minimize(
     out: Path | None,
     as_json: bool,
     quiet: bool,
+    **stated: Any,
 ) -> None:
     """Minimise a function.
 
@@ -122,28 +132,38 @@ def minimize(
     eggholder, easom, holder-table and lennard-jones. To resume, name it as before.
     """
     common.check_writable(out)
-    start = None if x0 is None else _numbers("x0", x0)
-    env = _make(function, dims or (len(start) if start else None), bounds, jac, vectorized)
+    stated = {k: v is True or _numbers(k, v) for k, v in stated.items() if v not in (None, False)}
+    env = _make(function, dims or len(stated.get("x0", ())) or None, bounds, jac, vectorized)
+    if constraints is not None:
+        if env.constraints.parts:
+            raise InvalidValueError(f"{function} has constraints of its own: leave these out.")
+        env.constraints = Constraints(_imported("constraints", constraints), env.bounds.low.size)
     typed = common.given(
         {
             "max_samples": None if max_evals is None else checks.check_int("max_evals", max_evals),
             "reward_limit": None if target is None else checks.check_float("target", target),
             "max_seconds": max_seconds,
+            "patience": patience,
             "seed": seed,
         }
     )
     running = common.running_options(workers, quiet, checkpoint, resume)
     if resume is None:
-        mapper, stops = FunctionMapper(env, x0=start, **running | typed), {}
+        mapper, stops = FunctionMapper(env, **stated | running | typed), {}
     else:
         mapper = FunctionMapper.load(resume, env=env, allow_pickle=allow_pickle, **running)
-        stops = common.new_stops(mapper, typed)
+        stops, saved = common.new_stops(mapper, typed), mapper.search.problem.stated
+        for name in stated.keys() - {"x0"}:
+            if not np.array_equal(stated[name], saved[name]):
+                raise InvalidValueError(f"The checkpoint has {name}={saved[name]}: leave it out.")
     with mapper:
         result = optimize_result(mapper, mapper.resume(**stops).stop_reason)
     whole = {name: np.asarray(value).tolist() for name, value in result.items()}
-    if isinstance(env, KnownFunction) and env.minimum is not None and not bounds:
+    if isinstance(env, KnownFunction) and env.minimum is not None and not (bounds or constraints):
         whole["known_minimum"] = env.minimum
-    brief = ("fun", "known_minimum", "x", "nfev", "success", "message", "seed")
+    brief = ["fun", "standard_error", "known_minimum", "x", "nfev", "success", "message", "seed"]
+    brief += ["maxcv"] * bool(env.constraints.parts)
+    brief += ["minima", "minima_values"] * mapper.search.problem.all_minima
     common.report({name: whole[name] for name in brief if name in whole}, as_json)
     if out is not None:
         with atomic_write(out) as file:

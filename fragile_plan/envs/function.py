@@ -9,6 +9,7 @@ import numpy as np
 from fragile_plan.bounds import Bounds, as_bounds
 from fragile_plan.checks import check_callable, check_int, check_seed
 from fragile_plan.envs.base import Environment
+from fragile_plan.envs.constraints import Constraints, violations
 from fragile_plan.errors import InvalidValueError
 from fragile_plan.states import StateDict, StatesEnv, StatesModel
 
@@ -17,14 +18,16 @@ _AS_GOOD_AS_OPEN = 1e30
 _DOMAIN_DRAWS = 200_000
 
 
-def start_box(bounds: Bounds, centre: np.ndarray | None = None) -> Bounds:
+def start_box(
+    bounds: Bounds, centre: np.ndarray | None = None, sizes: np.ndarray | None = None
+) -> Bounds:
     """Return the finite part of ``bounds`` in which a search starts.
 
-    An open side is closed at a distance of 2 x max(1, |centre|) from ``centre``, which is by
-    default the point of the box nearest to the origin.
+    An open side is closed at a distance of 2 x ``sizes`` from ``centre``. By default that is the
+    point of the box nearest to the origin, and the sizes are max(1, |centre|).
     """
     centre = bounds.clip(np.zeros(bounds.shape) if centre is None else centre)
-    reach = 2.0 * np.maximum(1.0, np.abs(centre))
+    reach = 2.0 * (np.maximum(1.0, np.abs(centre)) if sizes is None else sizes)
     return Bounds(
         low=np.where(bounds.low / reach > -_AS_GOOD_AS_OPEN / 4, bounds.low, centre - reach),
         high=np.where(bounds.high / reach < _AS_GOOD_AS_OPEN / 4, bounds.high, centre + reach),
@@ -64,7 +67,12 @@ class Function(Environment):
         custom_domain_check: Maps a batch of points to (n,) flags, True outside the domain.
         jac: Maps a batch of points to their gradients, (n, D); or True if ``function`` returns
             (values, gradients). Walkers then have the field ``gradients``.
+        constraints: SciPy's, each a function of one point. A point that breaks one is ``oobs``, but
+            is evaluated. ``step`` gives the field ``measured``: the value, then their columns.
     """
+
+    # Functions that were pickled without constraints have none.
+    constraints = Constraints((), 0)
 
     def __init__(
         self,
@@ -73,6 +81,7 @@ class Function(Environment):
         custom_domain_check: Callable[[np.ndarray], Any] | None = None,
         *,
         jac: Callable[[np.ndarray], Any] | bool | None = None,
+        constraints: Any = (),
     ) -> None:
         for name, value in (("function", function), ("custom_domain_check", custom_domain_check)):
             if value is not None:
@@ -82,6 +91,7 @@ class Function(Environment):
         self.function = function
         self.bounds = as_bounds(bounds)
         self.custom_domain_check = custom_domain_check
+        self.constraints = Constraints(constraints, self.bounds.low.size)
         self.jac = None if jac is False else jac
         self.name = getattr(function, "__name__", type(self).__name__)
         box = start_box(self.bounds)
@@ -105,6 +115,7 @@ class Function(Environment):
             rows = np.flatnonzero(~outside)
             flags = self.custom_domain_check(points[rows])
             outside[rows] = as_numbers(flags, rows.shape, "custom_domain_check") != 0
+        self.constraints.forbid(points, outside)
         return outside
 
     def checked_start(self, x0: Any) -> np.ndarray:
@@ -200,7 +211,7 @@ class Function(Environment):
         """Move each walker by its action. The field ``n_steps`` counts the evaluations made."""
         walkers = self.unevaluated(self.destinations(model_states, env_states))
         walkers.rewards[:] = env_states.rewards
-        walkers.update(n_steps=self._score(walkers).astype(np.int64))
+        walkers.update(**self._score(walkers))
         return walkers
 
     def destinations(self, model_states: StatesModel, env_states: StatesEnv) -> np.ndarray:
@@ -219,11 +230,18 @@ class Function(Environment):
         placed = env_states.states.shape[1:] == self.shape
         return env_states.per_walker("states" if placed else "observs") + moves
 
-    def _score(self, walkers: StatesEnv) -> np.ndarray:
-        """Evaluate the walkers in place, and return for which, (n,), the function was called."""
+    def _score(self, walkers: StatesEnv) -> dict[str, np.ndarray]:
+        """Evaluate the walkers in place, and return the further fields of a step."""
         values, gradients, inside = self.probe(walkers.states)
+        fields = {"n_steps": inside.astype(np.int64)}
         walkers.oobs[:] = ~np.isfinite(values)
+        if (measured := self.constraints.beside(values[inside], walkers.states[inside])).shape[
+            1
+        ] > 1:
+            walkers.oobs[inside] |= violations(measured[:, 1:]) > 0
+            fields["measured"] = np.full((walkers.n, measured.shape[1]), np.nan)
+            fields["measured"][inside] = measured
         np.copyto(walkers.rewards, values, where=~walkers.oobs)
         if gradients is not None:
             walkers["gradients"][:] = gradients
-        return inside
+        return fields

@@ -40,6 +40,9 @@ class PlanningIsland(Swarm):
 class MinimisingIsland(FunctionMapper):
     """A ``FunctionMapper``, whose migrants are points with their values."""
 
+    # The whole state travels in every round, so it remembers only its latest points.
+    _memory = 2048
+
     def begin(self, index: int) -> None:
         """Start clean as island ``index``, from its own points."""
         self.reset()

@@ -22,6 +22,7 @@ from fragile_plan.islands.exchange import (
     run_round,
     thaw,
 )
+from fragile_plan.optimize.mapper import DEFAULTS as MAPPER_DEFAULTS
 from fragile_plan.pool.actors import cluster_cores
 from fragile_plan.pool.scheduler import Pool, check_timeout
 from fragile_plan.runs.result import Result
@@ -30,8 +31,7 @@ from fragile_plan.runs.settings import Options
 
 # The stops that each island applies by itself. The others are shared out round by round.
 _ISLAND_STOPS = ("max_steps", "reward_limit", "patience")
-_MINIMISING = {"minimize": True, "accumulate_rewards": False}
-_START_OPTIONS = ("x0", "start_same_pos")
+_START_OPTIONS = ("x0", "start_same_pos", "integrality", "x_scale", "log")
 # The keys under which the fields of a ``Report`` are saved, in their order.
 _STORED = (
     *("frozen", "emigrants", "standing", "stop_reason", "epoch", "n_samples", "n_replayed"),
@@ -81,7 +81,7 @@ class Islands(Run):
         given: dict[str, Any] = {"workers": "ray", **options}
         self._start: dict[str, Any] = {}
         if isinstance(simulator, Function):
-            kind, given = MinimisingIsland, _MINIMISING | given
+            kind, given = MinimisingIsland, MAPPER_DEFAULTS | given
             self._start = {name: given.pop(name) for name in _START_OPTIONS if name in given}
         super().__init__(simulator, model, given)
         self.env = simulator  # The workers run whole swarms, not batches.

@@ -11,21 +11,34 @@ from scipy.optimize import OptimizeResult
 
 from fragile_plan import checks
 from fragile_plan.bounds import Bounds, as_bounds
+from fragile_plan.envs.constraints import violations
 from fragile_plan.errors import InvalidValueError
 from fragile_plan.optimize.mapper import FunctionMapper
 from fragile_plan.optimize.objective import Objective, OutOfTime, as_function
+from fragile_plan.optimize.problem import MOST_MINIMA
+from fragile_plan.optimize.searches.base import SAME_PLACE
 
 _MESSAGES = {
     "reward_limit": "The target was reached.",
     "max_samples": "The budget of evaluations was spent.",
     "max_seconds": "The time limit was reached.",
-    "finished": "The bounds hold a single point.",
+    "finished": "Every point within the bounds was evaluated.",
+    "patience": "The patience ran out with no improvement.",
+    "max_epochs": "The limit of iterations was reached.",
+    "error": "An exception ended the search.",
     "all_dead": "No new point lay in the domain.",
     "callback": "The callback stopped the search.",
     "interrupted": "The search was interrupted.",
     "terminated": "The search was terminated.",
 }
-_ORDINARY_ENDS = ("reward_limit", "max_samples", "max_seconds", "finished")
+_ORDINARY_ENDS = (
+    "reward_limit",
+    "max_samples",
+    "max_seconds",
+    "max_epochs",
+    "patience",
+    "finished",
+)
 
 
 def minimize(
@@ -42,6 +55,14 @@ def minimize(
     vectorized: bool = False,
     workers: int | str = 1,
     callback: Callable[..., Any] | None = None,
+    constraints: Any = (),
+    integrality: Any = None,
+    x_scale: Any = None,
+    log: Any = None,
+    noisy: bool = False,
+    all_minima: bool = False,
+    patience: int | None = None,
+    maxiter: int | None = None,
 ) -> OptimizeResult:
     """Search for the global minimum of ``fun`` within ``bounds``. Ctrl-C returns the best so far.
 
@@ -63,40 +84,57 @@ def minimize(
         callback: Called after each batch with the best point, or with an ``OptimizeResult`` if its
             parameter is named ``intermediate_result``. To stop, return True or raise
             ``StopIteration``.
+        constraints: SciPy's ``LinearConstraint``, ``NonlinearConstraint`` or dict, or a list of
+            them. Their functions take one point. Equalities are met within 1e-8.
+        integrality: For each axis, whether it takes only whole numbers.
+        x_scale: For each axis, the size of a typical change. By default it is that of ``x0``.
+        log: For each axis, whether to search its logarithm.
+        noisy: ``fun`` gives another value at each call, and its mean is to be minimised.
+        all_minima: Spend the budget on finding every minimum, not on the lowest alone.
+        patience: Stop after this many evaluations with no improvement.
+        maxiter: Stop after this many batches.
 
     Returns:
-        ``x`` and ``fun``, the best finite point ever evaluated; ``nfev``, ``nit`` (batches),
+        ``x`` and ``fun``, the best feasible point evaluated, or else the nearest to being so;
+        ``maxcv``, the most by which it breaks a constraint; ``nfev``, ``nit`` (batches),
         ``success``, ``status``, ``message``, ``seed``; ``n_nonfinite``, the values that were NaN or
         infinite; ``history``, (k, 2), evaluations and the best value by then; and ``minima``, (m,
-        D), with ``minima_values``, the distinct good minima met. ``success`` is False if no value
-        was finite, if a ``target`` was missed, or if the search was cut short.
+        D), with ``minima_values``, the distinct good minima met. With ``noisy``, ``fun`` is a mean
+        of fresh values, and has a ``standard_error``. ``success`` is False if no point was feasible
+        with a finite value, if a ``target`` was missed, or if the search was cut short.
+
+    Raises:
+        Exception: Whatever ``fun`` raises, with the result so far as its ``partial_result``.
     """
+    began = time.perf_counter()
     checks.check_callable("fun", fun)
     vectorized = checks.check_bool("vectorized", vectorized)
     if isinstance(seed, np.random.Generator):
         seed = int(seed.integers(2**63))
     args = args if isinstance(args, tuple) else (args,)
-    function = as_function(fun, _bounds_for(bounds, x0), args, jac, vectorized)
+    function = as_function(fun, _bounds_for(bounds, x0), args, jac, vectorized, constraints)
     options: dict[str, Any] = {
         "max_samples": None if max_evals is None else checks.check_int("max_evals", max_evals),
+        "max_epochs": None if maxiter is None else checks.check_int("maxiter", maxiter),
         "reward_limit": None if target is None else checks.check_float("target", target),
         "callbacks": [] if callback is None else [_watcher(callback)],
         "max_seconds": max_seconds,
         "seed": seed,
         "workers": workers,
     }
+    options |= {"integrality": integrality, "x_scale": x_scale, "log": log}
+    options |= {"noisy": noisy, "all_minima": all_minima, "patience": patience}
     with FunctionMapper(function, x0=x0, show_pbar=False, **options) as mapper:
         objective = function.function
         if isinstance(objective, Objective) and max_seconds is not None and mapper.env is function:
-            objective.deadline = time.perf_counter() + max_seconds
+            objective.deadline = began + max_seconds
         try:
             reason = mapper.resume().stop_reason
         except OutOfTime:
             reason = "max_seconds"
-        if isinstance(objective, Objective) and objective.unfinished:
-            points, values = zip(*objective.unfinished, strict=True)
-            mapper.immigrate(points, values)
-            mapper.n_samples += len(values)
+        except Exception as error:
+            vars(error)["partial_result"] = optimize_result(mapper, "error")
+            raise
         return optimize_result(mapper, reason)
 
 
@@ -106,7 +144,8 @@ def _bounds_for(bounds: Any, x0: Any) -> Bounds:
         raise InvalidValueError("bounds=None: give (low, high) pairs, or an x0 to search around.")
     box = Bounds() if bounds is None else as_bounds(bounds)
     if x0 is not None and box.shape == (1,) and not isinstance(bounds, list | tuple):
-        return Bounds(low=box.low, high=box.high, shape=np.shape(x0) or (1,))
+        whole, box = box.whole, Bounds(low=box.low, high=box.high, shape=np.shape(x0) or (1,))
+        box.whole = whole
     return box
 
 
@@ -137,20 +176,26 @@ def _watcher(callback: Callable[..., Any]) -> Callable[[FunctionMapper], bool]:
 
 def optimize_result(mapper: FunctionMapper, reason: str) -> OptimizeResult:
     """Return what ``mapper`` has found, having stopped for ``reason``, in SciPy's form."""
-    value, target = mapper.best_reward, mapper.settings.reward_limit
-    reached = target is not None and value <= target
+    (x, measured, error), problem = mapper.search.record(), mapper.search.problem
+    feasible, target = not violations(measured[None, 1:])[0], mapper.settings.reward_limit
+    reached = target is not None and mapper.best_reward <= target
     message = _MESSAGES.get("reward_limit" if reached else reason, f"Stopped by {reason}.")
-    success = reached or (target is None and reason in _ORDINARY_ENDS and math.isfinite(value))
-    if not math.isfinite(value):
+    found = feasible and math.isfinite(measured[0])
+    success = reached or (target is None and reason in _ORDINARY_ENDS and found)
+    if not feasible:
+        message = f"Found no feasible point: the nearest is out by {mapper.maxcv:.3g}. {message}"
+    elif not found:
         message = f"Found no finite value in {mapper.n_samples} evaluations. {message}"
     elif mapper.n_nonfinite:
         message += f" {mapper.n_nonfinite} of the values were not finite."
     if target is not None and not reached:
         message += " The target was not reached."
-    minima, minima_values = mapper.minima()
+    minima, minima_values = mapper.minima(*(MOST_MINIMA, SAME_PLACE) if problem.all_minima else ())
     return OptimizeResult(
-        x=mapper.best_obs,
-        fun=value,
+        x=x,
+        fun=measured.item(0),
+        **{"standard_error": error} if problem.noisy else {},
+        maxcv=mapper.maxcv,
         nfev=mapper.n_samples,
         nit=mapper.epoch,
         success=success,
@@ -177,21 +222,18 @@ def scipy_method(
 ) -> OptimizeResult:
     """``minimize``, for ``scipy.optimize.minimize(fun, x0, method=scipy_method, options=...)``.
 
-    The options are ``max_evals`` (or SciPy's ``maxfev`` or ``maxfun``), ``target``,
-    ``max_seconds``, ``seed``, ``vectorized`` and ``workers``. Hessians, ``tol`` and ``disp`` are
-    ignored, and constraints are refused.
+    The options are the further arguments of ``minimize``, and SciPy's ``maxfev`` or ``maxfun`` for
+    ``max_evals``. Hessians, ``tol`` and ``disp`` are ignored.
     """
-    if constraints:
-        raise InvalidValueError(
-            "scipy_method takes no constraints: return NaN from the objective where they fail."
-        )
     for ignored in ("hess", "hessp", "tol", "disp"):
         options.pop(ignored, None)
     for alias in {"maxfev", "maxfun"} & set(options):
         options.setdefault("max_evals", options.pop(alias))
-    known = ("max_evals", "target", "max_seconds", "seed", "vectorized", "workers")
+    taken = ("fun", "bounds", "x0", "args", "jac", "callback", "constraints")
+    known = [name for name in inspect.signature(minimize).parameters if name not in taken]
     checks.check_option_names("scipy_method", options, known)
     # For jac=True SciPy passes a pair that shares only its last call; a batch would pay twice.
     if getattr(jac, "__self__", None) is fun and type(fun).__name__ == "MemoizeJac":
         fun, jac = vars(fun)["fun"], True
-    return minimize(fun, bounds, x0=x0, args=args, jac=jac, callback=callback, **options)
+    options |= {"jac": jac, "callback": callback, "constraints": constraints}
+    return minimize(fun, bounds, x0=x0, args=args, **options)

@@ -5,14 +5,17 @@ from typing import Any, ClassVar, Self, Unpack
 
 import numpy as np
 
-from fragile_plan import checks
 from fragile_plan.envs.function import Function
 from fragile_plan.errors import InvalidValueError
-from fragile_plan.optimize.points import PointSearch
-from fragile_plan.runs.settings import Options
+from fragile_plan.optimize.asking import AskingSearch
+from fragile_plan.optimize.problem import Problem
+from fragile_plan.runs.result import Result
+from fragile_plan.runs.settings import Options, Stops
 from fragile_plan.search.swarm import Swarm
 
 _ABOUT_PATHS = ("max_steps", "critic", "accumulate_rewards")
+# Where a function's options have other defaults than a simulator's.
+DEFAULTS: Any = {"minimize": True, "accumulate_rewards": False, "patience": None}
 
 
 class FunctionMapper(Swarm):
@@ -27,16 +30,19 @@ class FunctionMapper(Swarm):
         model: A ``Model``, or a function from the environment to one.
         start_same_pos: All walkers start at one point.
         x0: A point to start from. It is clipped to the bounds.
+        integrality, x_scale, log, noisy, all_minima: As for ``minimize``.
         **options: Those of ``Swarm``. With no stop given, ``max_samples`` is 2,000 per axis.
             Given ``n_walkers``, every epoch tries that many points; by default it tries only
             as many as the model needs, and at most 32. ``clone_interval`` counts moves for
-            each walker, not epochs.
+            each walker, not epochs. ``patience`` counts evaluations without progress, and is off.
 
     Attributes:
         function: The ``Function``, without its workers.
     """
 
     _file_kind: ClassVar[str] = "FunctionMapper checkpoint"
+    # The numbers that are remembered of the answers paid for: 2 MB of a checkpoint.
+    _memory: ClassVar[int] = 2**18
 
     def __init__(
         self,
@@ -45,17 +51,24 @@ class FunctionMapper(Swarm):
         *,
         start_same_pos: bool = False,
         x0: Any = None,
+        integrality: Any = None,
+        x_scale: Any = None,
+        log: Any = None,
+        noisy: bool = False,
+        all_minima: bool = False,
         **options: Unpack[Options],
     ) -> None:
         for name in filter(options.get, _ABOUT_PATHS):
             raise InvalidValueError(f"{name} is for paths, and a function has none: leave it out.")
-        self.start_same_pos, self.x0 = checks.check_bool("start_same_pos", start_same_pos), x0
-        options = {"minimize": True, "accumulate_rewards": False, **options}
-        super().__init__(env, model, **options)
+        self._stated = {"start_same_pos": start_same_pos, "x0": x0, "all_minima": all_minima}
+        self._stated |= {"integrality": integrality, "x_scale": x_scale, "log": log, "noisy": noisy}
+        super().__init__(env, model, **DEFAULTS | options)
         self.function, self.x0 = self.search.function, self.search.x0
+        self.start_same_pos = start_same_pos
 
-    def _make_search(self, model: Any) -> PointSearch:
-        return PointSearch(self.env, model, self.settings, self.start_same_pos, self.x0)
+    def _make_search(self, model: Any) -> AskingSearch:
+        problem = Problem(self.env, self.settings, self._stated)
+        return AskingSearch(self.env, model, self.settings, problem, self._memory)
 
     @classmethod
     def from_function(
@@ -65,27 +78,56 @@ class FunctionMapper(Swarm):
         custom_domain_check: Callable[[np.ndarray], Any] | None = None,
         *,
         jac: Callable[[np.ndarray], Any] | bool | None = None,
+        constraints: Any = (),
         **options: Any,
     ) -> Self:
         """Build the ``Function`` too. ``function`` maps (n, D) to (n,), or is None for ``ask``."""
-        return cls(Function(function, bounds, custom_domain_check, jac=jac), **options)
+        env = Function(function, bounds, custom_domain_check, jac=jac, constraints=constraints)
+        return cls(env, **options)
 
     @property
     def n_nonfinite(self) -> int:
         """Evaluations that gave NaN or an infinity."""
-        return self.search.n_nonfinite
+        return self.search.ledger.n_nonfinite
 
-    def ask(self) -> np.ndarray:
-        """Return the points, (n, D), whose values are wanted next; the same until they are told."""
-        return self.search.ask(self.run_step)
+    @property
+    def maxcv(self) -> float:
+        """The most by which ``best_obs`` breaks a constraint."""
+        return float(self.search.record()[1][1:].max(initial=0.0)) + 0.0
 
-    def tell(self, points: Any, values: Any, gradients: Any = None) -> None:
+    def resume(self, **stops: Unpack[Stops]) -> Result:
+        """As for any run. An exception carries the result so far as its ``partial_result``."""
+        try:
+            return super().resume(**stops)
+        except Exception as error:
+            vars(error)["partial_result"] = self.result()
+            raise
+
+    def ask(self, n: int | None = None) -> np.ndarray:
+        """Return the points, (k, D), whose values are wanted next; the same until they are told.
+
+        Given ``n``, return n points that nobody has been given yet, whatever is still awaited.
+        There are fewer only when a box of whole numbers runs out.
+        """
+        count = None if n is None else self.search.problem.checked_count("n", n)
+        return self.search.ask(count, self.run_step)
+
+    def tell(
+        self, points: Any, values: Any, constraint_values: Any = None, gradients: Any = None
+    ) -> None:
         """Give the values, (n,), of points, (n, D). The epoch ends when all asked for are told.
 
         They may come in any order and a few at a time, and points that were not asked for are
-        welcome. Give NaN for an evaluation that failed, and ``gradients`` if ``jac=True``.
+        welcome. Give NaN for an evaluation that failed.
+
+        Args:
+            points, values: As above.
+            constraint_values: (n, m), feasible at or below 0. An equality is two: h and -h.
+            gradients: (n, D), if ``jac=True``. Without ``constraint_values`` they may come third.
         """
-        if self.search.tell(points, values, gradients):
+        if gradients is None and self.function.jac is not None:
+            constraint_values, gradients = None, constraint_values
+        if self.search.tell(points, values, gradients, constraint_values):
             self.run_step()
 
     def emigrants(self, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -108,5 +150,8 @@ class FunctionMapper(Swarm):
         """
         return self.search.minima(count, radius)
 
+    def _traits(self) -> dict[str, bool]:
+        return {"function": True}
+
     def _arguments(self) -> dict[str, Any]:
-        return super()._arguments() | {"start_same_pos": self.start_same_pos, "x0": self.x0}
+        return super()._arguments() | self._stated | {"x0": self.x0}

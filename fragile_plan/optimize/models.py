@@ -12,10 +12,13 @@ from fragile_plan.errors import InvalidValueError
 from fragile_plan.models.base import Model
 from fragile_plan.optimize.searches.axes import Axes
 from fragile_plan.optimize.searches.base import Scene, Search
+from fragile_plan.optimize.searches.basins import Basins
 from fragile_plan.optimize.searches.crowd import Crowd
 from fragile_plan.optimize.searches.descent import Hops
 from fragile_plan.optimize.searches.evolution import Evolution
+from fragile_plan.optimize.searches.noise import NoisyEvolution
 from fragile_plan.optimize.searches.portfolio import Portfolio
+from fragile_plan.runs.settings import Settings
 from fragile_plan.states import StatesEnv, StatesModel, StatesWalkers
 
 
@@ -38,7 +41,7 @@ class AdaptiveModel(Model):
 
     def reset(self) -> None:
         self._search, self._crowd = self._new_search(), Crowd()
-        self._values, self._gradients = np.empty(0), np.empty((0, 0))
+        self._values, self._gradients, self._measured = np.empty(0), np.empty((0, 0)), np.empty(0)
         # Points of the round that are evaluated, points now out, and spare places filled.
         self._told = self._asked = self._spare = 0
 
@@ -75,6 +78,7 @@ class AdaptiveModel(Model):
                     size, self._told = self._search.plan(scene, rng), 0
                     self._values = np.empty(size)
                     self._gradients = np.empty((0, scene.d))
+                    self._measured = np.empty((size, 1 + scene.n_constraints))
                 self._asked = min(room, len(self._values) - self._told)
                 parts.append(self._search.points(scene, self._told, self._told + self._asked))
             self._spare = room - self._asked if fill or not parts else 0
@@ -83,23 +87,31 @@ class AdaptiveModel(Model):
                 parts.append(self._crowd.points(scene, 0, self._spare))
             return scene.outward(parts[0] if len(parts) == 1 else np.concatenate(parts))
 
-    def learn(self, values: np.ndarray, gradients: np.ndarray | None) -> None:
-        """Take the values, (n,), to be minimised and infinite where unknown, and any gradients."""
+    def learn(
+        self, values: np.ndarray, gradients: np.ndarray | None, measured: np.ndarray | None = None
+    ) -> None:
+        """Take the values, (n,), to be minimised and infinite where unknown, and any gradients.
+
+        ``measured``, (n, 1 + m), holds the objective and then any constraints.
+        """
         scene, asked = self._bound_scene(), self._asked
         with np.errstate(all="ignore"):
             if self._spare:
                 self._crowd.learn(scene, values[asked:], None)
             if not asked:
                 return
-            self._values[self._told : self._told + asked] = values[:asked]
-            self._told += asked
-            if gradients is not None:
-                gradients = gradients.reshape(len(values), -1)[:asked].take(scene.free, axis=1)
-                # Only descents use gradients, and their rounds are never longer than the swarm.
-                if len(self._values) <= scene.walkers.n:
-                    self._gradients = np.concatenate([self._gradients, gradients * scene.scale])
-                gradients = self._gradients
+            first, self._told = self._told, self._told + asked
+            self._values[first : self._told] = values[:asked]
+            if measured is not None and scene.n_constraints:
+                self._measured[first : self._told] = measured[:asked]
+            # Only descents use gradients, and their rounds are never longer than the swarm.
+            if gradients is not None and len(self._values) <= scene.walkers.n:
+                points = self._search.points(scene, first, self._told)
+                slopes = scene.slopes(points, gradients[:asked])
+                self._gradients = np.concatenate([self._gradients, slopes])
             if self._told == len(self._values):
+                scene.measured = self._measured if scene.n_constraints else self._values[:, None]
+                gradients = self._gradients if len(self._gradients) else None
                 self._search.learn(scene, self._values, gradients)
 
     def state_dict(self) -> dict[str, Any]:
@@ -107,6 +119,7 @@ class AdaptiveModel(Model):
             "search": self._search.state_dict(),
             "crowd": self._crowd.state_dict(),
             "round": [self._values, self._gradients, self._told, self._asked, self._spare],
+            "measured": self._measured,
         }
         return copy.deepcopy(state)
 
@@ -116,6 +129,25 @@ class AdaptiveModel(Model):
         self._search.load_state_dict(state["search"])
         self._crowd.load_state_dict(state["crowd"])
         self._values, self._gradients, self._told, self._asked, self._spare = state["round"]
+        self._measured = state.get("measured", self._measured)
+
+
+class NoiseModel(AdaptiveModel):
+    """What ``noisy=True`` runs."""
+
+    def _new_search(self) -> Search:
+        return NoisyEvolution()
+
+
+class BasinsModel(AdaptiveModel):
+    """What ``all_minima=True`` runs, with the swarm's options of the same names."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._selection = settings.cloning, settings.reward_scale, settings.distance_scale
+        super().__init__()
+
+    def _new_search(self) -> Search:
+        return Basins(*self._selection)
 
 
 class PortfolioModel(AdaptiveModel):

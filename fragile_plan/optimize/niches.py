@@ -40,7 +40,7 @@ def distinct(
     """
     kept: list[int] = []
     points, values = np.vstack([scene.best, points]), np.append(scene.best_value, values)
-    order = values.argsort(kind="stable")[: np.count_nonzero(values < math.inf)]
+    order = values.argsort(kind="stable")[: np.count_nonzero(values < scene.ceiling)]
     for rank, row in enumerate(order):
         if len(kept) == count:
             break

@@ -45,15 +45,15 @@ class Objective:
 
     Attributes:
         deadline: The ``time.perf_counter()`` after which a batch is abandoned.
-        unfinished: The points and values of a batch that an exception cut short.
     """
+
+    _unfinished = np.empty(0)
 
     def __init__(self, fun: Callable[..., Any], args: tuple[Any, ...], with_gradient: bool) -> None:
         self.fun, self.args, self.with_gradient = fun, args, with_gradient
         self.__name__ = getattr(fun, "__name__", "fun")
         self.compiled: bool | None = None if is_jitted(fun) else False
         self.deadline = math.inf
-        self.unfinished: list[tuple[np.ndarray, float]] = []
 
     def __call__(self, points: np.ndarray) -> Any:
         values, gradients = np.empty(len(points)), np.empty(points.shape)
@@ -64,6 +64,11 @@ class Objective:
         else:
             self._loop(points, values, gradients)
         return (values, gradients) if self.with_gradient else values
+
+    def take_unfinished(self) -> np.ndarray:
+        """Return, once, the first values, (k,), of a batch that an exception cut short."""
+        values, self._unfinished = self._unfinished, np.empty(0)
+        return values
 
     def _compiles(self, *arrays: np.ndarray) -> bool:
         """Whether the loop compiles. If not, the plain one says what is wrong, or copes."""
@@ -77,8 +82,7 @@ class Objective:
     def _loop(self, points: np.ndarray, values: np.ndarray, gradients: np.ndarray) -> None:
         fun, args, timed, done = self.fun, self.args, self.deadline < math.inf, 0
         try:
-            # The objective may write on its argument, and ``unfinished`` needs the original.
-            for x in points.copy():
+            for x in points:
                 if timed and done and time.perf_counter() > self.deadline:
                     raise OutOfTime
                 value = fun(x, *args)
@@ -88,8 +92,8 @@ class Objective:
                 plain = isinstance(value, float)
                 values[done] = value if plain else as_numbers(value, (), self.__name__)
                 done += 1
-        except (KeyboardInterrupt, OutOfTime):
-            self.unfinished = list(zip(points[:done], values[:done].tolist(), strict=True))
+        except BaseException:
+            self._unfinished = values[:done]
             raise
 
     def _split(self, returned: Any) -> Any:
@@ -115,10 +119,16 @@ class _Bound:
 
 
 def as_function(
-    fun: Callable[..., Any], bounds: Any, args: tuple[Any, ...], jac: Any, vectorized: bool
+    fun: Callable[..., Any],
+    bounds: Any,
+    args: tuple[Any, ...],
+    jac: Any,
+    vectorized: bool,
+    constraints: Any = (),
 ) -> Function:
     """Return the ``Function`` of an objective and a ``jac`` in SciPy's style."""
     if isinstance(jac, str) and jac in ("2-point", "3-point", "cs"):
         jac = None
     batch = _Bound(fun, args, True) if vectorized else Objective(fun, args, jac is True)
-    return Function(batch, bounds, jac=_Bound(jac, args, vectorized) if callable(jac) else jac)
+    jac = _Bound(jac, args, vectorized) if callable(jac) else jac
+    return Function(batch, bounds, jac=jac, constraints=constraints)

@@ -2,25 +2,24 @@
 
 import contextlib
 import copy
-import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Container
 from typing import Any
 
 import numpy as np
 
 from fragile_plan import checks
-from fragile_plan.bounds import Bounds
 from fragile_plan.envs.base import Environment
-from fragile_plan.envs.function import Function, start_box
+from fragile_plan.envs.constraints import violations
+from fragile_plan.envs.function import Function
 from fragile_plan.errors import InvalidValueError
-from fragile_plan.models.base import Model
-from fragile_plan.models.choose import make_model
-from fragile_plan.models.continuous import NormalContinuous
-from fragile_plan.optimize.models import AdaptiveModel, PortfolioModel
+from fragile_plan.optimize.ledger import Ledger
+from fragile_plan.optimize.models import AdaptiveModel
 from fragile_plan.optimize.niches import clone_but_spare_leaders, distinct
-from fragile_plan.optimize.searches.base import Scene
-from fragile_plan.optimize.trials import Trials, checked_trials
+from fragile_plan.optimize.objective import Objective
+from fragile_plan.optimize.problem import Problem
+from fragile_plan.optimize.searches.crowd import Crowd
+from fragile_plan.optimize.trials import Answers, checked_answers, evaluate
 from fragile_plan.optimize.wrapper import MinimizerWrapper
 from fragile_plan.population.tree import Tree
 from fragile_plan.runs.checkpoint import pack_population, unpack_population
@@ -29,108 +28,189 @@ from fragile_plan.search.epoch import Solver
 from fragile_plan.search.presets import make_walkers
 
 EVALS_PER_AXIS = 2000
-# Epochs in a row that may propose nothing inside the domain.
-_LONGEST_DROUGHT = 2000
-
-
-def _function_of(env: Environment) -> Function:
-    function = env.unwrapped
-    if not isinstance(function, Function):
-        raise InvalidValueError(
-            f"FunctionMapper got {env.name}: pass a Function, or use FunctionMapper.from_function."
-        )
-    return function
-
-
-def _default_model(env: Environment) -> Model:
-    function = _function_of(env)
-    if not isinstance(function, MinimizerWrapper):
-        return PortfolioModel()
-    box = start_box(function.bounds)
-    width = box.high - box.low
-    scale = np.where(width > 0, 0.1 * width, 1.0)
-    return NormalContinuous(bounds=Bounds(low=-width, high=width), scale=scale)
+# Epochs in a row that may propose nothing new inside the domain.
+LONGEST_DROUGHT = 2000
+# After this many, an epoch is given a new point that the model did not ask for.
+_LONGEST_IDLING = 8
+# Rounds of draws that may be spent on looking for new points.
+_DRAWS = 32
+# The answers of this many points are remembered, however small the budget.
+_LEAST_MEMORY = 4096
 
 
 class PointSearch(Solver):
-    """Tries points, and moves walkers to those worth holding. See ``FunctionMapper``."""
+    """Tries points, and moves walkers to those worth holding. See ``FunctionMapper``.
 
-    n_nonfinite: int
-    _scene: Scene
-    _rng: np.random.Generator
-    _trials: Trials | None
-    _leaders: np.ndarray
-    _placed: bool
-    _drought: int
+    Args:
+        memory: The most numbers to remember of the answers paid for.
+
+    Attributes:
+        trials: (n, D) the points of the epoch, once they are proposed.
+        awaited: By key, the rows of those that have yet to be evaluated.
+        out: By key, the points that a caller has been given and has not told.
+        passed: Answers that have come since the epoch last got one of its own.
+        drought: Epochs in a row that have evaluated nothing.
+    """
 
     def __init__(
-        self, env: Environment, model: Any, settings: Settings, start_same_pos: bool, x0: Any
+        self, env: Environment, model: Any, settings: Settings, problem: Problem, memory: int
     ) -> None:
-        self.env, self.settings, self.function = env, settings, _function_of(env)
-        self.model = make_model(_default_model if model is None else model, env, False)
-        if isinstance(self.function, MinimizerWrapper) and isinstance(self.model, AdaptiveModel):
-            raise InvalidValueError(
-                f"{type(self.model).__name__} does its own local search: use the plain Function."
-            )
-        self.start_same_pos = start_same_pos
-        self.x0 = None if x0 is None else self.function.checked_start(x0)
+        self.env, self.settings, self.problem, self._memory = env, settings, problem, memory
+        self.function, self.x0, self.n_walkers = problem.function, problem.x0, problem.n_walkers
+        self.model = problem.make_model(model, env)
         self.walkers, self.tree = make_walkers(settings), Tree()
-        # Placing the walkers must not eat a small budget.
-        default_size = max(4, min(32, (settings.max_samples or 10**9) // 16))
-        self.n_walkers = settings.n_walkers or default_size
 
-    def propose(self) -> int:
-        """Choose the points to try, unless some are waiting. Return how many there are."""
-        if self._trials is not None:
-            return len(self._trials.points)
-        walkers, left = self.walkers, self._samples_left()
-        self._scene.budget = self._scene.spent + left
-        room = int(min(walkers.n_walkers, left))
+    @property
+    def n_samples(self) -> int:
+        """Evaluations since the last reset."""
+        return self.ledger.n_samples
+
+    @n_samples.setter
+    def n_samples(self, n_samples: int) -> None:
+        self.ledger.n_samples = n_samples
+
+    def propose(self, wanted: int = 0) -> int:
+        """Choose the points to try, unless some are waiting. Return how many are to be paid for.
+
+        An adaptive model may give as many as ``wanted``, though the swarm is smaller.
+        """
+        while not len(self.trials):
+            self._await(points := self._new_points(wanted))
+            lacking = int(self.drought >= _LONGEST_IDLING and not self.awaited)
+            if self.settings.n_walkers and self._placed:
+                lacking = max(lacking, np.count_nonzero(self._inside) - len(self.awaited))
+            if spares := self.fresh_points(lacking, self.awaited):
+                self._await(np.concatenate([points, list(spares.values())]))
+            self._n_own, self.drought = len(points), 0 if self.awaited else self.drought + 1
+            if not self.awaited and self._inside.all() and self.drought < _LONGEST_IDLING:
+                self._record()  # All are known, so they need no epoch.
+        return len(self.awaited)
+
+    def _new_points(self, wanted: int) -> np.ndarray:
+        walkers, scene, left = self.walkers, self.scene, self._samples_left()
+        scene.budget = scene.spent + left
+        room, fill = int(min(walkers.n_walkers, left)), self.settings.n_walkers is not None
         if not self._placed:
-            alike = self.start_same_pos or self._scene.is_point
-            points = walkers.env_states.states[: 1 if alike else room].copy()
-        elif isinstance(self.model, AdaptiveModel):
-            points = self.model.next_points(room, self.settings.n_walkers is not None, self._rng)
-        else:
-            moves, env_states = walkers.model_states, walkers.env_states
-            self.model.propose(self._new_key(), env_states, moves, walkers.states)
-            points = self.function.bounds.clip(self.function.destinations(moves, env_states)[:room])
-            if self._scene.best_value == math.inf:
-                points = self.function.sample(room, self._rng)
-        self._trials = Trials(points)
-        return len(points)
+            alike = self.problem.start_same_pos or scene.n_points == 1
+            return walkers.env_states.states[: 1 if alike else room].copy()
+        if isinstance(self.model, AdaptiveModel):
+            if wanted > room and not fill and scene.best_value < math.inf:
+                room = int(min(wanted, left))
+            return self.model.next_points(room, fill, self._rng)
+        moves, env_states = walkers.model_states, walkers.env_states
+        self.model.propose(self._new_key(), env_states, moves, walkers.states)
+        if scene.best_value == math.inf:
+            return self._sample(room, None)
+        return scene.legal(self.function.destinations(moves, env_states)[:room])
+
+    def _sample(self, count: int, x0: np.ndarray | None) -> np.ndarray:
+        """Return ``count`` random points of the domain, (count, D), spread as the axes have it."""
+        if not self.scene.is_plain:
+            points = self.scene.outward(self.scene.uniform(self._rng, 4 * count))
+            if len(points := points[~self.function.outside(points)]):
+                return points[np.arange(count) % len(points)]
+        return self.scene.legal(self.function.sample(count, self._rng, x0))
+
+    def _await(self, points: np.ndarray) -> None:
+        """Make ``points`` the epoch's, and await those of the domain that are not known."""
+        self.trials, self._keys, known = points, self.ledger.keys(points), self.ledger.answers
+        self._inside, self.passed = ~self.function.outside(points), 0
+        rows = self._inside.nonzero()[0].tolist()
+        self.awaited = {key: row for row in rows if (key := self._keys[row]) not in known}
+
+    def fresh_points(self, count: int, taken: Container[bytes]) -> dict[bytes, np.ndarray]:
+        """Return by key ``count`` points of the domain, if so many are not known, out or ``taken``.
+
+        They are moves of the walkers or, where those lead to nothing new, random.
+        """
+        scene, found = self.scene, dict[bytes, np.ndarray]()
+        for draw in range(-2 - count // self.n_walkers, _DRAWS):
+            if len(found) == count:
+                break
+            with np.errstate(all="ignore"):
+                crowd = Crowd()
+                points = crowd.points(scene, 0, crowd.plan(scene, self._rng))
+            points = scene.outward(points if draw < 0 else scene.uniform(self._rng, count + 32))
+            points = points[~self.function.outside(points)]
+            for key, point in zip(self.ledger.keys(points), points, strict=True):
+                known = key in self.ledger.answers or key in self.out or key in taken
+                if len(found) < count and not known:
+                    found[key] = point
+        return found
 
     def _step(self) -> None:
-        """Evaluate the points, unless ``tell`` has given their values."""
-        trials: Any = self._trials
-        if trials.waiting is None or trials.waiting.any():
-            trials.evaluate(self.env, self.walkers.env_states, self._samples_left())
+        """Evaluate the points whose values ``tell`` has not given."""
+        if not self.awaited:
+            return
+        keys, points = list(self.awaited), self.trials[list(self.awaited.values())]
+        try:
+            told, calls = evaluate(self.env, points, self.scene.walkers, self._samples_left())
+        except BaseException:
+            # Keep the values that an objective gave before its batch was cut short.
+            objective = self.function.function
+            if isinstance(objective, Objective) and len(values := objective.take_unfinished()):
+                told = checked_answers(self.function, points[: len(values)], values)
+                self.take(told, keys[: len(values)], len(values))
+            raise
+        self.ledger.enter(told, keys, calls)
+        self.trials[list(self.awaited.values())], self.awaited = told.points, {}
+        self.out = {key: point for key, point in self.out.items() if key not in keys}
+
+    def take(self, told: Answers, keys: list[bytes], calls: int) -> None:
+        """Take answers from outside. Those that the epoch does not await go to the walkers."""
+        if self.scene.grain.any() and (self.scene.legal(told.points) != told.points).any():
+            raise InvalidValueError(f"points={told.points!r:.80}: integrality needs whole numbers.")
+        merits = self.ledger.enter(told, keys, calls)
+        for row, key in enumerate(keys):
+            self.out.pop(key, None)
+            if key in self.awaited and key in self.ledger.answers:
+                self.trials[self.awaited.pop(key)], self.passed = told.points[row], 0
+            else:
+                self._note(told.points[row : row + 1], merits[row : row + 1], 0)
+                self.passed += 1
+        self.walkers.states.cum_rewards[...] = self.walkers.env_states.rewards
+
+    def _note(self, points: np.ndarray, merits: np.ndarray, n_own: int) -> None:
+        """Show the searches the best of ``points``, and the walkers all after the model's own."""
+        scene, row = self.scene, merits.argmin()
+        scene.spent += len(merits)
+        if merits[row] < scene.best_value:
+            scene.best, scene.best_value = scene.inward(points[row, None])[0], merits.item(row)
+        for spare in range(n_own, len(merits)):
+            scene.adopt(scene.inward(points[spare, None])[0], merits.item(spare))
 
     def _record(self) -> None:
         """Look for a new best point, and move the walkers."""
-        trials: Any = self._trials
-        self._trials, scene = None, self._scene
-        values = self._note(trials)
-        self._drought = 0 if trials.n_evaluations else self._drought + 1
+        points, self.trials, scene, own = self.trials, self.trials[:0], self.scene, self._n_own
+        merits, measured, gradients = self.ledger.recall(self._keys)
+        budget = self._limits["max_samples"] or EVALS_PER_AXIS * scene.d
+        self.ledger.trim(max(budget, _LEAST_MEMORY), self._memory)
+        self._note(points, merits, own)
         if self._placed and isinstance(self.model, AdaptiveModel):
-            gradients = trials.gradients
-            self.model.learn(values, None if gradients is None else scene.sign * gradients)
-            return
-        # A leader of a niche takes only the steps that lead down.
+            measured[:, 0] *= scene.sign
+            slopes, n_minima = scene.sign * gradients[:own], len(scene.depths)
+            self.model.learn(merits[:own], slopes if scene.has_gradient else None, measured[:own])
+            if self.problem.all_minima and len(scene.depths) > n_minima:
+                self.ledger.progress_at = self.n_samples
+        else:
+            self._move(points, merits[:own], gradients)
+
+    def _move(self, points: np.ndarray, values: np.ndarray, gradients: np.ndarray) -> None:
+        """Put each walker at its trial. A leader of a niche takes only the steps that lead down."""
         limits = np.full(self.walkers.n_walkers, math.inf)
-        limits[self._leaders] = scene.values[self._leaders]
+        limits[self._leaders] = self.scene.values[self._leaders]
         rows = sources = np.flatnonzero(values < limits[: len(values)])
-        if self.start_same_pos and not self._placed and len(rows):
+        if self.problem.start_same_pos and not self._placed and len(rows):
             rows = np.arange(self.walkers.n_walkers)
             sources = np.zeros_like(rows)
-        scene.move(rows, scene.inward(trials.points)[sources], values[sources])
-        if trials.gradients is not None:
-            self.walkers.env_states["gradients"][rows] = trials.gradients[sources]
+        self.scene.move(rows, self.scene.inward(points)[sources], values[sources])
+        if self.scene.has_gradient:
+            self.walkers.env_states["gradients"][rows] = gradients.reshape(points.shape)[sources]
         self._placed = True
 
     def _clone(self) -> None:
         """Score the walkers and clone, once they have moved enough to be worth it."""
-        walkers, scene = self.walkers, self._scene
+        walkers, scene = self.walkers, self.scene
         if not scene.moved:
             return
         walkers.states.cum_rewards[...] = walkers.env_states.rewards
@@ -142,83 +222,47 @@ class PointSearch(Solver):
             scene.moved = 0
             self._leaders = clone_but_spare_leaders(walkers, scene.values, self._new_key())
 
-    def _note(self, trials: Trials) -> np.ndarray:
-        """Count ``trials`` and keep the best. Return what to minimise, infinite if unknown."""
-        scene, values = self._scene, self._scene.sign * trials.values
-        finite = np.isfinite(values)
-        if unknown := len(values) - int(np.count_nonzero(finite)):
-            values[~finite] = math.inf
-            self.n_nonfinite += unknown - trials.n_refused
-        self.n_samples += trials.n_evaluations
-        scene.spent += len(values)
-        row = values.argmin()
-        if values[row] < scene.best_value:
-            self._best_point = trials.points[row].copy()
-            scene.best, scene.best_value = scene.inward(self._best_point[None])[0], values.item(row)
-        return values
-
-    def ask(self, run_step: Callable[[], None]) -> np.ndarray:
-        """Return the points whose values are wanted, running epochs that need none."""
-        while True:
-            self.propose()
-            trials: Any = self._trials
-            if len(points := trials.unanswered(self.function)):
-                return points
-            if self._drought >= _LONGEST_DROUGHT:
-                raise InvalidValueError("No new point lies in the domain: widen it.")
-            run_step()
-
-    def tell(self, points: Any, values: Any, gradients: Any) -> bool:
-        """Take in values. Return whether the epoch has all that it asked for."""
-        told, trials = checked_trials(self.function, points, values, gradients), self._trials
-        if (gradients is None) != (self.function.jac is None):
-            raise InvalidValueError("Tell gradients if, and only if, the Function has a jac.")
-        unasked = np.ones(len(told.points), dtype=bool) if trials is None else trials.answer(told)
-        if unasked.any():
-            self.immigrate(told.points[unasked], told.values[unasked])
-            self.n_samples += int(unasked.sum())
-        return trials is not None and trials.waiting is not None and not trials.waiting.any()
-
     def emigrants(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the ``count`` best distinct points held, (k, D), and their values, (k,)."""
-        return distinct(self._scene, self._scene.positions(), self._scene.values, count, 1e-3)
+        return distinct(self.scene, self.scene.positions(), self.scene.values, count, 1e-3)
 
     def immigrate(self, points: Any, values: Any) -> None:
         """Let points whose values are known take the place of worse walkers. It costs no sample."""
-        trials, scene = checked_trials(self.function, points, values), self._scene
-        if len(trials.points):
-            for point, value in zip(scene.inward(trials.points), self._note(trials), strict=True):
-                scene.adopt(point, value)
-            self.walkers.states.cum_rewards[...] = self.walkers.env_states.rewards
+        told = checked_answers(self.function, points, values)
+        if len(told.points):
+            self.take(told, self.ledger.keys(told.points), 0)
 
     def minima(self, count: int, radius: float) -> tuple[np.ndarray, np.ndarray]:
         """Return distinct good minima and their values, best first."""
-        scene, count = self._scene, checks.check_int("count", count)
+        scene, count = self.scene, checks.check_int("count", count)
         radius = checks.check_float("radius", radius, above=0)
-        if len(scene.depths):
+        if self.problem.noisy:
+            value, point, _ = self.best()
+            return point[None][: math.isfinite(value)], np.array([value])[: math.isfinite(value)]
+        if len(scene.depths) or self.problem.all_minima:
             return distinct(scene, scene.minima, scene.depths, count, radius)
         return distinct(scene, scene.positions(), scene.values, count, radius)
 
     def reset(self, seed: int | None = None) -> None:
         """Scatter the walkers by ``seed``, or else the run's own. Nothing is evaluated yet."""
-        function = self.function
         self.model.reset()
-        self.n_samples = self.n_nonfinite = self._drought = 0
         self._rng = np.random.default_rng(self.settings.seed if seed is None else seed)
-        scene = Scene(function.bounds, self.x0, function.jac is not None, -self.walkers.sign)
-        points = function.sample(self.n_walkers, self._rng, self.x0)
+        scene = self.scene = self.problem.new_scene()
+        points = self._sample(self.n_walkers, self.x0)
         if self.x0 is not None:
             points[0] = self.x0
-        if self.start_same_pos:
+        if self.problem.start_same_pos:
             points[:] = points[0]
-        walkers = function.unevaluated(points)
+        walkers = self.function.unevaluated(points)
         walkers.rewards[:], walkers.oobs[:] = scene.sign * math.inf, True
         fields = self.model.get_params_dict()
         self.walkers.set_population(self.walkers.new_population(walkers, fields))
-        scene.walkers, scene.batch = self.walkers.env_states, self.settings.n_walkers or 1
-        self._scene, self._best_point, self._placed = scene, points[0].copy(), False
-        self._trials = None
-        self._leaders = np.empty(0, dtype=np.intp)
+        scene.walkers = self.walkers.env_states
+        repeatable = not self.problem.noisy and type(self.function).step is Function.step
+        self.ledger, self.out = Ledger(scene, points[0], repeatable), dict[bytes, np.ndarray]()
+        self._await(points[:0])
+        self.drought = self._n_own = 0
+        self._placed, self._leaders = False, np.empty(0, dtype=np.intp)
         if isinstance(self.model, AdaptiveModel):
             self.model.scene = scene
 
@@ -236,17 +280,36 @@ class PointSearch(Solver):
         left = (self._limits["max_samples"] or 0) - self.n_samples
         return left if left > 0 else math.inf
 
+    def is_exhausted(self) -> bool:
+        """Whether every point of the box has been evaluated."""
+        return self.ledger.repeatable and len(self.ledger.answers) >= self.scene.n_points
+
     def stop_reason(self, epoch: int) -> str | None:
-        limit, cost = self._limits["max_samples"], len(self._trials.points) if self._trials else 1
-        if limit is not None and self.n_samples + cost > limit:
+        limit, patience = self._limits["max_samples"], self._limits["patience"]
+        if limit is not None and self.n_samples + (len(self.awaited) or 1) > limit:
             return "max_samples"
-        if self._placed and self._scene.is_point:
+        if self.is_exhausted() or (
+            self._placed and self.scene.n_points == 1 and not self.problem.noisy
+        ):
             return "finished"
-        return "all_dead" if self._drought >= _LONGEST_DROUGHT else None
+        if patience is not None and self.n_samples - self.ledger.progress_at >= patience:
+            return "patience"
+        return "all_dead" if self.drought >= LONGEST_DROUGHT else None
+
+    def record(self) -> tuple[np.ndarray, np.ndarray, float]:
+        """Return the best point, its measurements, (1 + m,), and the value's standard error."""
+        if self.scene.estimate is None:
+            return self.ledger.point.copy(), self.ledger.measured, math.nan
+        point, mean, error = self.scene.estimate
+        return self.scene.outward(point[None])[0], np.r_[self.scene.sign * mean[0], mean[1:]], error
 
     def best(self) -> tuple[float, Any, Any]:
-        point = self._best_point.copy()
-        return self._scene.sign * self._scene.best_value, point, point
+        point, measured, _ = self.record()
+        # Neither one lucky value nor an infeasible one may reach a target.
+        lucky = self.problem.noisy and self.scene.estimate is None
+        if lucky or (len(measured) > 1 and violations(measured[None, 1:])[0]):
+            return self.scene.sign * math.inf, point, point
+        return measured.item(0), point, point
 
     def plan(self) -> tuple[np.ndarray, np.ndarray]:
         start = self.function.sample(1, np.random.default_rng(self.settings.seed), self.x0)[0]
@@ -255,21 +318,19 @@ class PointSearch(Solver):
                 start = self.function.sample(1, np.random.default_rng(self.settings.seed))[0]
         # By way of the origin neither sum is rounded, but a local search would not stay there.
         direct = isinstance(self.function, MinimizerWrapper)
-        moves = [self._best_point - start] if direct else [-start, self._best_point]
+        end = self.record()[0]
+        moves = [end - start] if direct else [-start, end]
         return np.array(moves), np.ones(len(moves), dtype=np.int64)
 
     def state_dict(self) -> dict[str, Any]:
         return {
-            "search": {
-                "n_nonfinite": self.n_nonfinite,
-                "drought": self._drought,
-                "best_point": self._best_point,
-                "placed": self._placed,
-                "leaders": self._leaders,
-            },
+            "search": {"drought": self.drought, "placed": self._placed, "leaders": self._leaders},
+            "ledger": self.ledger.state_dict(),
             "walkers": pack_population(self.env, self.walkers.population),
-            "scene": copy.deepcopy(self._scene.state_dict()),
-            "trials": self._trials and dataclasses.asdict(self._trials),
+            "scene": copy.deepcopy(self.scene.state_dict()),
+            "trials": [self.trials.copy(), self._n_own, self.passed, list(self.awaited.values())],
+            "keys": [key.hex() for key in self._keys],
+            "out": {key.hex(): point for key, point in self.out.items()},
             "random": self._rng.bit_generator.state,
             "model": self.model.state_dict(),
         }
@@ -282,12 +343,15 @@ class PointSearch(Solver):
                 f"bounds {self.function.shape}: pass the function that was being minimised."
             )
         self.walkers.set_population(population)
-        self.n_walkers, self._scene.walkers = self.walkers.n_walkers, self.walkers.env_states
-        self._scene.load_state_dict(copy.deepcopy(state["scene"]))
-        self._trials = state["trials"] and Trials(**copy.deepcopy(state["trials"]))
+        self.n_walkers, self.scene.walkers = self.walkers.n_walkers, self.walkers.env_states
+        self.scene.load_state_dict(copy.deepcopy(state["scene"]))
         self._rng.bit_generator.state = state["random"]
         self.model.load_state_dict(state["model"])
-        saved, self.n_samples = state["search"], state["n_samples"]
-        self.n_nonfinite, self._drought = saved["n_nonfinite"], saved["drought"]
-        self._best_point, self._placed = saved["best_point"], saved["placed"]
+        self.ledger.load_state_dict(state["ledger"])
+        self.trials, self._n_own, self.passed, rows = copy.deepcopy(state["trials"])
+        self._keys = [bytes.fromhex(key) for key in state["keys"]]
+        self.awaited = {self._keys[row]: row for row in rows}
+        self.out = {bytes.fromhex(key): point for key, point in state["out"].items()}
+        saved = state["search"]
+        self.drought, self._placed = saved["drought"], saved["placed"]
         self._leaders = saved["leaders"]

@@ -75,6 +75,10 @@ class MinimizerWrapper(Function):
             raise InvalidValueError(f"function_env={function_env!r}: pass a Function to evaluate.")
         if not (jac is None or callable(jac) or (jac is True and function_env.jac is not None)):
             raise InvalidValueError(f"jac={jac!r}: pass a function of one point, or None.")
+        if function_env.constraints.parts:
+            raise InvalidValueError(
+                "A MinimizerWrapper has no constraints: use the plain Function."
+            )
         inner = self.function_env = function_env
         super().__init__(inner.function, inner.bounds, inner.custom_domain_check, jac=inner.jac)
         self.method = check_choice("method", str(method).lower(), _METHODS)

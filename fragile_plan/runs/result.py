@@ -60,7 +60,7 @@ class Result:
         env_name: The environment's id or class.
         history: (points, 2) samples spent and best reward, thinned out on long runs.
         traits: What the run found out about the task: ``puzzle``, ``living_costs`` and
-            ``stochastic``. Empty for a function.
+            ``stochastic``. A function has only ``function``.
     """
 
     reward: float
@@ -168,13 +168,18 @@ class Result:
             for ours, theirs in ((getattr(self, name), getattr(other, name)) for name in compared)
         )
 
-    def __repr__(self) -> str:
+    def _printed(self) -> dict[str, Any]:
         figures = self.summary()
+        if self.traits.get("function"):
+            del figures["n_steps"]  # The way to a point means nothing.
+        return figures
+
+    def __repr__(self) -> str:
         shown = ("env_name", "reward", "n_steps", "n_samples", "stop_reason")
-        return f"Result({plain_summary({name: figures[name] for name in shown})})"
+        return f"Result({plain_summary({k: v for k, v in self._printed().items() if k in shown})})"
 
     def _repr_html_(self) -> str:
-        return html_summary("Result", self.summary() | self.traits)
+        return html_summary("Result", self._printed() | self.traits)
 
 
 def _format(value: Any) -> str:

@@ -257,7 +257,5 @@ def test_as_a_scipy_method():
     assert result.nfev == len(calls.values) == 300
     box = optimize.Bounds(2, 3)
     assert optimize.minimize(sphere, [3, 3], bounds=box, method=scipy_method, tol=1e-9).fun == 2
-    with pytest.raises(ValueError, match="constraints"):
-        optimize.minimize(sphere, [0], method=scipy_method, constraints={"type": "eq", "fun": sum})
     with pytest.raises(ValueError, match="max_evals"):
         optimize.minimize(sphere, [0], method=scipy_method, options={"max_eval": 5})

@@ -1,5 +1,6 @@
 import importlib
 
+import numpy as np
 import pytest
 
 pytest.importorskip("cocoex")
@@ -12,9 +13,21 @@ def quick(name):
 
 
 def test_bbob():
-    for runs in quick("bbob")["2"].values():
-        assert len(runs["1/6"]) > 10
-        assert runs["1/6"] == sorted(runs["1/6"])
+    for runs in quick("bbob")[100, 2].values():
+        assert len(runs[1, 6]) > 10
+        assert runs[1, 6] == sorted(runs[1, 6])
+
+
+def test_constraints_and_whole_numbers():
+    store = quick("constrained")
+    assert len(store.jobs()) == 12
+    ours = store.outcomes(job for job in store.jobs() if job["solver"] == "minimize")
+    assert np.median([outcome["error"] for outcome in ours]) < 1e-3
+
+
+def test_niching():
+    pytest.importorskip("ioh")
+    assert quick("niching")["all_minima"].min() == 1
 
 
 def test_lennard_jones():

@@ -28,6 +28,27 @@ def test_a_function_of_the_working_folder(tmp_path, monkeypatch):
     assert result["x"] == pytest.approx([2, 1], abs=1e-5)
 
 
+def test_constraints_and_kinds_of_axes(tmp_path, monkeypatch):
+    (tmp_path / "my_limits.py").write_text("high = {'type': 'ineq', 'fun': lambda x: x[1] - 2.5}")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.path", sys.path.copy())
+    arguments = ["sphere", "--bounds=1.2,9", "--dims", 2, "--constraints", "my_limits:high"]
+    arguments += ["--integrality", "1,0", "--log", "0,1", "--x-scale", 1, "--seed", 0]
+    result = run(*arguments, "--patience", 200, "--checkpoint", "run")
+    assert [*result["x"], result["maxcv"]] == pytest.approx([2, 2.5, 0])
+    assert "patience" in result["message"]
+    assert run(*arguments, "--resume", "run")["x"] == result["x"]
+    changed = CliRunner().invoke(
+        main, ["minimize", *map(str, arguments), "--resume=run", "--noisy"]
+    )
+    assert "noisy=False" in changed.output
+
+
+def test_every_minimum_and_noise():
+    assert len(run("styblinski-tang", "--dims", 2, "--all-minima", "--seed", 0)["minima"]) == 4
+    assert run("sphere", "--noisy", "--max-evals", 200, "--seed", 0)["standard_error"] < 1e-9
+
+
 def test_resuming_equals_an_unbroken_run(tmp_path):
     arguments = ("ackley", "--dims", 3, "--seed", 1, "--max-evals", 2000)
     early = run(*arguments, "--target", 5, "--checkpoint", tmp_path / "run")

@@ -13,6 +13,7 @@ from fragile_plan.optimize.searches.base import Scene, Search
 
 _LONGEST = 200
 _FIRST_CHECK = 6
+_SMALL_BUDGET = 500
 
 
 @kernel
@@ -63,6 +64,11 @@ class Axes(Search):
 
     It goes on for as long as the effects of the moves add up, which solves a separable function.
     """
+
+    stored = (
+        *("count", "check_at", "exhausted", "base", "base_value", "places", "rises", "chosen"),
+        *("combined", "test", "expected", "size"),
+    )
 
     def __init__(self) -> None:
         self.count, self.check_at, self.exhausted = 0, 0, math.inf
@@ -117,7 +123,9 @@ class Axes(Search):
         error = abs(float(values[0]) - self.base_value - self.expected)
         separable = error < 1e-3 * self.size
         gained = float(values[1:].min()) < self.base_value
-        if self.count < (_LONGEST if separable else 24 if gained else 0):
+        # Moves that gain but do not add up are followed for a while, if the budget is not small.
+        patient = gained and scene.budget > _SMALL_BUDGET * scene.d
+        if self.count < (_LONGEST if separable else 24 if patient else 0):
             self.check_at = min(2 * self.count, _LONGEST)
             return False
         if scene.best_value < self.base_value:

@@ -2,88 +2,68 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 import numpy as np
 
-from fragile_plan.bounds import Bounds
-from fragile_plan.envs.function import start_box
+from fragile_plan.optimize.space import Space
 from fragile_plan.states import StatesEnv
 
 # Values that agree to this fraction of their size differ only by rounding.
 ROUNDING = 2e-13
-_SAME_PLACE = 1e-3
-_MINIMA_KEPT = 64
-_CHANGING = ("best", "best_value", "spent", "moved", "minima", "depths")
+# A point that breaks a constraint counts as at least this high, whatever the objective says, so
+# that one number ranks all points. Its square is still finite.
+INFEASIBLE = 1e140
+# Minima that differ on every axis by less than this part of the box are one.
+SAME_PLACE = 1e-3
+_STORED = ("best", "best_value", "spent", "moved", "minima", "depths", "n_constraints", "estimate")
 
 
-class Scene:
+class Scene(Space):
     """The problem and the swarm, in the coordinates in which searches work.
 
-    Fixed axes are dropped, and each of the d others is divided by a power of two near its width.
-    That is exact, so an optimum near zero in a huge box loses no digit.
+    Args:
+        *axes: Those of ``Space``.
+        kept: The most minima to remember.
 
     Attributes:
-        low, high: (d,) the bounds.
-        start_low, width: (d,) the finite box in which searches start.
-        unit: (d,) a length that is small for the box, and at most 1 for the user.
         best, best_value: The best point so far, (d,), and its value.
         spent, budget: Points tried so far, and in all if that is known.
         batch: Populations are a multiple of this.
-        start: (d,) the point that the user started from, if any.
         walkers: The swarm, whose rewards times ``sign`` are the values to minimise.
         moved: Walkers moved since the swarm last cloned.
         minima, depths: The best distinct minima reached, (k, d), and their values, best first.
+        n_constraints: How many columns the constraints have, once any have been seen.
+        measured: (n, 1 + m) the objective and those columns in the last round.
+        estimate: Under noise, the best point, (d,), its mean measurements and their error.
     """
 
     walkers: StatesEnv
 
-    def __init__(
-        self, bounds: Bounds, start: np.ndarray | None, has_gradient: bool, sign: float = 1.0
-    ) -> None:
-        box = start_box(bounds, start)
-        self.shape, self.has_gradient, self.sign = bounds.shape, has_gradient, sign
-        self.fixed = box.low.ravel()
-        width = (box.high - box.low).ravel()
-        # A box that is a single point keeps one axis, so that no array is empty.
-        self.free = np.flatnonzero(width) if width.any() else np.zeros(1, dtype=np.intp)
-        self.is_point = not width.any()
-        width = np.where(width > 0, width, 1.0)[self.free]
-        self.scale = 2.0 ** np.round(np.log2(width))
-        self.d, self.width = len(width), width / self.scale
-        with np.errstate(over="ignore"):
-            self.low, self.high = self.inward(np.stack([bounds.low, bounds.high]))
-        self.start_low = self.inward(box.low[None])[0]
-        self.unit = np.minimum(0.1 * self.width, 1.0 / self.scale)
+    def __init__(self, *axes: Any, sign: float, has_gradient: bool, batch: int, kept: int) -> None:
+        super().__init__(*axes)
+        self.sign, self.has_gradient, self.batch, self._minima_kept = (
+            sign,
+            has_gradient,
+            batch,
+            kept,
+        )
         self.best, self.best_value = self.start_low + 0.5 * self.width, math.inf
-        self.spent, self.budget, self.batch, self.moved = 0, math.inf, 1, 0
-        self.start = None if start is None else self.inward(start[None])[0]
+        self.spent, self.budget, self.moved, self.n_constraints = 0, math.inf, 0, 0
         self.minima, self.depths = np.empty((0, self.d)), np.empty(0)
+        self.measured = np.empty((0, 1))
+        self.estimate: list[Any] | None = None
 
     @property
     def values(self) -> np.ndarray:
         """The walkers' values, (n,), infinite for those that have none."""
         return self.sign * self.walkers.rewards
 
-    def inward(self, points: np.ndarray) -> np.ndarray:
-        """Convert the user's points, (n, *shape), to (n, d)."""
-        return np.ascontiguousarray(points.reshape(len(points), -1)[:, self.free]) / self.scale
-
-    def outward(self, points: np.ndarray) -> np.ndarray:
-        """Convert points, (n, d), to the user's, (n, *shape)."""
-        if self.d == len(self.fixed):
-            return (points * self.scale).reshape(len(points), *self.shape)
-        full = np.tile(self.fixed, (len(points), 1))
-        full[:, self.free] = points * self.scale
-        return full.reshape(len(points), *self.shape)
-
-    def clip(self, points: np.ndarray) -> np.ndarray:
-        """Return the nearest points within the bounds."""
-        return np.minimum(np.maximum(points, self.low), self.high)
-
-    def uniform(self, rng: np.random.Generator) -> np.ndarray:
-        """Return a random point, (d,), of the starting box."""
-        return self.clip(self.start_low + self.width * rng.random(self.d))
+    @property
+    def ceiling(self) -> float:
+        """The value under which a point is feasible and has a finite objective."""
+        return INFEASIBLE if self.n_constraints else math.inf
 
     def positions(self) -> np.ndarray:
         """Return where the walkers are, (n, d)."""
@@ -99,38 +79,44 @@ class Scene:
     def adopt(self, point: np.ndarray, value: float) -> None:
         """Hand ``point``, (d,), to the walker that is already there, or else to the worst one."""
         gaps, values = np.abs(self.positions() - point).max(axis=1), self.values
-        row = gaps.argmin() if gaps.min() < _SAME_PLACE else values.argmax()
+        row = gaps.argmin() if gaps.min() < SAME_PLACE else values.argmax()
         if value < values[row]:
             self.move(np.array([row]), point[None], value)
 
     def note_minimum(self, point: np.ndarray, value: float) -> None:
-        """Remember that a search converged at ``point``, (d,)."""
-        near = np.abs(self.minima - point).max(axis=1) < _SAME_PLACE
-        if value < self.depths[near].min(initial=math.inf):
+        """Remember that a search converged at ``point``, (d,), if it is feasible."""
+        if self.grain.any():
+            point = self.inward(self.outward(point[None]))[0]
+        near = np.abs(self.minima - point).max(axis=1) < SAME_PLACE
+        if value < self.depths[near].min(initial=self.ceiling):
             depths = np.append(self.depths[~near], value)
-            order = depths.argsort(kind="stable")[:_MINIMA_KEPT]
+            order = depths.argsort(kind="stable")[: self._minima_kept]
             self.minima, self.depths = np.vstack([self.minima[~near], point])[order], depths[order]
 
     def state_dict(self) -> dict[str, Any]:
         """Return what changes during a run, apart from the walkers."""
-        return {name: getattr(self, name) for name in _CHANGING}
+        return {name: getattr(self, name) for name in _STORED}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Undo ``state_dict``."""
-        vars(self).update({name: state[name] for name in _CHANGING})
+        vars(self).update({name: state[name] for name in _STORED})
 
 
 class Search(ABC):
     """A way of searching. It plans a round of points, and learns from their values.
 
-    A round may be longer than an epoch, so its points are asked for piece by piece. All state is
-    held in attributes that are numbers or arrays, which makes a checkpoint a copy of them.
+    A round may be longer than an epoch, so its points are asked for piece by piece.
 
     Attributes:
         reached: The best value that this search has reached by its own moves.
+        stored: The keys of its checkpoint, each read from the attribute of that name once that
+            is set. They are part of the file format: to rename one takes a migration.
+        parts: The searches that it is made of, by their stored names.
     """
 
     reached = math.inf
+    stored: ClassVar[tuple[str, ...]] = ()
+    parts: Mapping[str, "Search"] = {}
 
     def ready(self, scene: Scene) -> bool:
         """Whether there is anything to try."""
@@ -150,8 +136,12 @@ class Search(ABC):
 
     def state_dict(self) -> dict[str, Any]:
         """Return all that the search has learnt."""
-        return dict(vars(self))
+        state = {key: getattr(self, key) for key in ("reached", *self.stored) if hasattr(self, key)}
+        return state | {"searches": {name: part.state_dict() for name, part in self.parts.items()}}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Undo ``state_dict``."""
-        vars(self).update(state)
+        """Undo ``state_dict``, on a new search. What ``state`` lacks has not begun."""
+        for key in state.keys() & {"reached", *self.stored}:
+            setattr(self, key, state[key])
+        for name, part in state.get("searches", {}).items():
+            self.parts[name].load_state_dict(part)

@@ -12,6 +12,8 @@ class Crowd(Search):
     moves that gained, as in JADE (Zhang and Sanderson, 2009).
     """
 
+    stored = ("crossover", "rounds", "rows", "rates", "trials")
+
     def __init__(self) -> None:
         self.crossover, self.rounds = 0.5, 0
 
@@ -26,6 +28,7 @@ class Crowd(Search):
         # Clones have no difference to move along, so they take a Gaussian step of any size.
         same = ~difference.any(axis=1)
         sizes = scene.width * 10 ** rng.uniform(-3, -0.3, (np.count_nonzero(same), 1))
+        sizes = np.maximum(sizes, 0.5 * scene.grain)
         difference[same] = sizes * rng.standard_normal(sizes.shape)
         moves = rng.uniform(0.3, 1.0, (size, 1)) * (positions[leaders] - own + difference)
         self.rates = np.clip(rng.normal(self.crossover, 0.2, size), 0.0, 1.0)

@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from typing import ClassVar
 
 import numpy as np
 
@@ -36,6 +37,10 @@ class Descents(Search):
     A subclass says where each starts and what becomes of its end. A descent is dropped once, at
     its present pace, it cannot get under its bar.
     """
+
+    stored: ClassVar[tuple[str, ...]] = (
+        *("idle", "sides", "checking", "vectors", "pairs", "numbers", "bars", "probes"),
+    )
 
     def __init__(self) -> None:
         self.idle = np.ones(0, dtype=bool)
@@ -129,6 +134,8 @@ class Descents(Search):
 class Polish(Descents):
     """Descends from the best point, whenever another search has found a new one."""
 
+    stored = (*Descents.stored, "polished", "paused_at", "turn", "from_best")
+
     def __init__(self) -> None:
         super().__init__()
         self.polished, self.paused_at, self.turn = math.inf, math.inf, 0
@@ -172,6 +179,8 @@ class Polish(Descents):
 class Multistart(Descents):
     """Descends from random points; with few axes, from the best of a random sample."""
 
+    stored = (*Descents.stored, "sample", "chosen")
+
     def __init__(self) -> None:
         super().__init__()
         self.sample: np.ndarray | None = None
@@ -179,7 +188,7 @@ class Multistart(Descents):
 
     def plan(self, scene: Scene, rng: np.random.Generator) -> int:
         if scene.d <= _FEW_AXES and not scene.has_gradient and self.chosen is None:
-            self.sample = scene.clip(scene.start_low + scene.width * rng.random((32, scene.d)))
+            self.sample = scene.uniform(rng, 32)
             return len(self.sample)
         return super().plan(scene, rng)
 
@@ -212,6 +221,8 @@ class Hops(Descents):
 
     The size of a shake and the temperature are learnt, so neither has a unit to get wrong.
     """
+
+    stored = (*Descents.stored, "shake", "uphill", "rows", "origins", "shaken")
 
     def __init__(self) -> None:
         super().__init__()

@@ -6,15 +6,21 @@ and Hansen (2008), and restarts with a growing population are Auger and Hansen's
 """
 
 import math
+from typing import ClassVar
 
 import numpy as np
 
+from fragile_plan.envs.constraints import violations
 from fragile_plan.kernels.jit import kernel
 from fragile_plan.optimize.searches.base import ROUNDING, Scene, Search
 
 # Above this many axes a full covariance costs too much to hold, and too many samples to learn.
 FULL_UP_TO = 100
 _LARGEST_POPULATION = 2048
+# The deviation of a whole number stays above this many steps, so that some samples change it.
+_LEAST_DEVIATION = 0.2
+# A constraint's price changes in a generation by at most this, on a logarithmic scale.
+_PRICE_RATE = 0.2
 
 
 @kernel
@@ -90,7 +96,8 @@ def _adapt(
     return math.exp(min(1.0, c_sigma / damping * (math.sqrt(length) / expected - 1)))
 
 
-def _usual_size(d: int) -> int:
+def usual_size(d: int) -> int:
+    """Return the default population of CMA-ES in d dimensions."""
     return 4 + int(3 * math.log(d))
 
 
@@ -122,12 +129,18 @@ class Evolution(Search):
         local: Start each run small and at the best point, not wide with a larger population.
     """
 
+    stored: ClassVar[tuple[str, ...]] = (
+        *("runs", "generation", "size", "first_size", "cost", "shape", "weights", "rates", "mean"),
+        *("sigma", "factor", "covariance", "paths", "leaders", "best", "best_value", "to_beat"),
+        *("best_typical", "progress_at", "normals", "steps", "samples", "excess", "prices"),
+    )
+
     def __init__(self, *, covariance: bool = True, local: bool = False) -> None:
         self.learns_covariance, self.local = covariance, local
         self.runs, self.generation, self.size, self.cost = 0, 0, 0, 0
 
     def _population(self, scene: Scene) -> int:
-        usual = _usual_size(scene.d)
+        usual = usual_size(scene.d)
         if self.local or (scene.has_gradient and not self.runs):
             return usual
         if not self.runs:
@@ -137,20 +150,36 @@ class Evolution(Search):
         growth = min(2.0, 0.8 * (scene.budget - scene.spent) / self.cost)
         return max(usual, min(int(self.first_size * growth), _LARGEST_POPULATION))
 
-    def _restart(self, scene: Scene, rng: np.random.Generator) -> None:
-        d = scene.d
-        self.size = -(-self._population(scene) // scene.batch) * scene.batch
+    def _origin(
+        self, scene: Scene, rng: np.random.Generator
+    ) -> tuple[np.ndarray, float, np.ndarray]:
+        """Return a run's first mean, (d,), and its step size as a part of some lengths, (d,)."""
         if self.local:
-            self.mean, self.sigma = scene.best.copy(), 10 ** rng.uniform(-2.5, -1)
+            mean, sigma = scene.best.copy(), 10 ** rng.uniform(-2.5, -1)
         else:
             # Recombine walkers, so that the start lies among good points, and in their domain.
             rows = rng.integers(scene.walkers.n, size=4)
-            self.mean, self.sigma = scene.positions()[rows].mean(axis=0), 0.16
-        shape = "round" if not self.learns_covariance else "diagonal" if d > FULL_UP_TO else "full"
-        self.weights, self.rates = _strategy(self.size, d, shape)
-        self.shape, self.first_size = shape, self.size
+            mean, sigma = scene.positions()[rows].mean(axis=0), 0.16
         # An open side has no width to go by, but a start far outside the first box has its size.
-        spread = np.maximum(scene.width, np.minimum(np.abs(self.mean), scene.high - scene.low))
+        lengths = np.maximum(scene.width, np.minimum(np.abs(mean), scene.high - scene.low))
+        # Bounds that the user gave are searched before x0's scale is.
+        closed = not self.local and np.isfinite(scene.high - scene.low).all()
+        own = scene.lengths(self.runs + closed) < scene.width
+        if own.any() and scene.start is not None and not self.local:
+            mean = np.where(own, scene.start, mean)
+        return mean, sigma, np.where(own, scene.near, lengths)
+
+    def _resize(self, scene: Scene, size: int) -> None:
+        self.size = -(-size // scene.batch) * scene.batch
+        self.weights, self.rates = _strategy(self.size, scene.d, self.shape)
+
+    def _restart(self, scene: Scene, rng: np.random.Generator) -> None:
+        d = scene.d
+        shape = "round" if not self.learns_covariance else "diagonal" if d > FULL_UP_TO else "full"
+        self.shape = shape
+        self._resize(scene, self._population(scene))
+        self.mean, self.sigma, spread = self._origin(scene, rng)
+        self.first_size, self.prices = self.size, np.zeros(scene.n_constraints)
         self.factor = np.diag(spread) if shape == "full" else spread[None].copy()
         self.covariance, self.paths = self.factor**2, np.zeros((2, d))
         self.leaders = np.full(10 + 10 * d // self.size, math.inf)
@@ -163,10 +192,9 @@ class Evolution(Search):
             self._restart(scene, rng)
         elif self.best_value > self.to_beat and self.generation % 4 == 0:
             # A run that has narrowed to one basin and still trails needs speed more than breadth.
-            size = -(-3 * _usual_size(scene.d) // scene.batch) * scene.batch
+            size = 3 * usual_size(scene.d)
             if size < self.size and (self._deviations() / scene.width).max() < 0.02:
-                self.size = size
-                self.weights, self.rates = _strategy(size, scene.d, self.shape)
+                self._resize(scene, size)
         self.normals = rng.standard_normal((self.size, scene.d))
         full = len(self.factor) > 1
         self.steps = self.normals @ self.factor.T if full else self.normals * self.factor
@@ -183,10 +211,12 @@ class Evolution(Search):
         return self.sigma * np.sqrt(self.covariance.diagonal() if full else self.covariance[0])
 
     def learn(self, scene: Scene, values: np.ndarray, gradients: np.ndarray | None) -> bool:
+        if values[row := values.argmin()] < self.best_value:
+            self.best, self.best_value = self.samples[row].copy(), values.item(row)
+        if scene.n_constraints:
+            values = self._penalised(scene.measured)
         order = values.argsort(kind="stable")
         leader, median = float(values[order[0]]), float(values[order[self.size // 2]])
-        if leader < self.best_value:
-            self.best, self.best_value = self.samples[order[0]].copy(), leader
         if np.count_nonzero(self.excess):
             # A sample is evaluated at the nearest point of the box, and pays for the distance.
             spread = median - leader if leader < median < math.inf else abs(leader) * ROUNDING
@@ -200,6 +230,10 @@ class Evolution(Search):
         )  # fmt: skip
         self.mean += self.sigma * shift
         self.sigma *= growth
+        if scene.grain.any():
+            lacking = (_LEAST_DEVIATION * scene.grain) ** 2 - self._deviations() ** 2
+            lacking = np.maximum(lacking, 0.0) / self.sigma**2
+            self.covariance += np.diag(lacking) if len(self.factor) > 1 else lacking
         if len(self.factor) > 1:
             sound = _factorise(self.covariance, self.factor)
         elif sound := self.covariance.min() > 0:
@@ -207,18 +241,40 @@ class Evolution(Search):
         self.leaders[self.generation % len(self.leaders)] = leader
         self.generation, self.cost = self.generation + 1, self.cost + self.size
         if sound and (self.generation % 4 or not self._over(scene, median)):
-            # With a gradient, descents are so cheap that they must not wait for a whole run.
-            return scene.has_gradient and self.generation % 8 == 0
+            # With a gradient or constraints, descents do so well that they must not wait for a run.
+            return bool(scene.has_gradient or scene.n_constraints) and self.generation % 8 == 0
         self.generation, self.reached = 0, min(self.reached, self.best_value)
+        self._finish(scene)
+        return True
+
+    def _finish(self, scene: Scene) -> None:
         scene.adopt(self.best, self.best_value)
         if self.best_value <= scene.best_value:
             scene.note_minimum(self.best, self.best_value)
-        return True
+
+    def _penalised(self, measured: np.ndarray) -> np.ndarray:
+        """Return the objective plus each broken constraint at its price, (n,), and set the prices.
+
+        A price rises while the mean is outside, and falls while it is inside. So the samples
+        straddle the boundary, and can follow it, as they could not if feasible ones always won.
+        """
+        sound = measured[np.isfinite(measured).all(axis=1)]
+        if len(sound) < 2:
+            return violations(measured[:, 1:])
+        means, deviations = sound[:, 1:].mean(axis=0), sound.std(axis=0)
+        fair = np.nan_to_num((deviations[0] or 1.0) / deviations[1:], posinf=1.0)
+        drift = np.exp(_PRICE_RATE * np.clip(np.nan_to_num(means / deviations[1:]), -1, 1))
+        self.prices = np.clip(self.prices * drift, 0.3 * fair, 1e6 * fair)
+        values = measured[:, 0] + np.maximum(measured[:, 1:], 0.0) @ self.prices
+        return np.where(np.isfinite(values), values, math.inf)
+
+    def _collapsed(self, scene: Scene) -> bool:
+        deviations, sizes = self._deviations(), abs(self.mean) + np.minimum(scene.unit, scene.near)
+        return bool(deviations.max() > 1e50 or np.all(deviations < 1e-14 * sizes))
 
     def _over(self, scene: Scene, median: float) -> bool:
         """Whether the run has converged, stalled, or can no longer beat the best point."""
-        deviations = self._deviations()
-        if deviations.max() > 1e50 or np.all(deviations < 1e-14 * (abs(self.mean) + scene.unit)):
+        if self._collapsed(scene):
             return True
         if median < self.best_typical:
             self.best_typical, self.progress_at = median, self.generation
@@ -228,5 +284,6 @@ class Evolution(Search):
             return True
         recent = self.leaders[: self.generation]
         spread = max(float(recent.max()), median) - float(recent.min())
-        gap = self.best_value - scene.best_value if self.generation >= len(self.leaders) else 0.0
+        lowest = float(recent.min()) if scene.n_constraints else self.best_value
+        gap = lowest - scene.best_value if self.generation >= len(self.leaders) else 0.0
         return spread <= ROUNDING * abs(median) < math.inf or 2 * spread < gap
