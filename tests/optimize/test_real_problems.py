@@ -142,7 +142,7 @@ def test_noise_gives_an_unbiased_value_and_its_standard_error():
     rng, scores = np.random.default_rng(0), []
     for seed in range(12):
         result = minimize(lambda x: sphere(x) + rng.normal(), BOX, noisy=True, seed=seed)
-        assert sphere(result.x) < 0.25
+        assert sphere(result.x) < 0.1
         assert result.standard_error < 0.2
         scores.append((result.fun - sphere(result.x)) / result.standard_error)
     assert abs(np.mean(scores)) < 3 / np.sqrt(12)

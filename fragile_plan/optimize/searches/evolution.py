@@ -241,8 +241,9 @@ class Evolution(Search):
         self.leaders[self.generation % len(self.leaders)] = leader
         self.generation, self.cost = self.generation + 1, self.cost + self.size
         if sound and (self.generation % 4 or not self._over(scene, median)):
-            # With a gradient or constraints, descents do so well that they must not wait for a run.
-            return bool(scene.has_gradient or scene.n_constraints) and self.generation % 8 == 0
+            # Descents must not wait for a whole run where they are cheap, or it may never end.
+            shared = scene.has_gradient or (scene.n_constraints and scene.grain.any())
+            return bool(shared) and self.generation % 8 == 0
         self.generation, self.reached = 0, min(self.reached, self.best_value)
         self._finish(scene)
         return True

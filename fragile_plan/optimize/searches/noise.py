@@ -39,6 +39,10 @@ class NoisyEvolution(Evolution):
         wanted = int((self.ends - self.began) / (_GENERATIONS * math.sqrt(scene.d)))
         return min(max(2 * usual_size(scene.d), wanted), _LARGEST_POPULATION)
 
+    def _resize(self, scene: Scene, size: int) -> None:
+        super()._resize(scene, size)
+        self.rates[-2:] *= 0.3  # A covariance that follows noisy ranks soon loses an axis.
+
     def _over(self, scene: Scene, median: float) -> bool:
         return self._collapsed(scene)
 

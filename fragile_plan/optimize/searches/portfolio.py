@@ -34,9 +34,9 @@ _SHARES_WITH_INTEGERS = {
     "constrained hops": (2, 2),
 }
 _SHARES_WITH_CONSTRAINTS = {
-    **{name: _SHARES[name] for name in ("evolution", "local evolution", "crowd")},
     "constrained multistart": (0.2, 1.0),
     "constrained hops": (0.3, 1.0),
+    **{name: _SHARES[name] for name in ("evolution", "local evolution", "crowd")},
 }
 # These cover a space of few axes well, so below 10 their shares grow.
 _SUITED_TO_FEW_AXES = ("multistart", "hops", "crowd")
