@@ -3,6 +3,7 @@
 import difflib
 import math
 import numbers
+import sys
 from collections.abc import Iterable
 from typing import Any
 
@@ -15,13 +16,15 @@ def _is_number(value: object) -> bool:
     return isinstance(value, numbers.Real) and not isinstance(value, bool)
 
 
-def check_int(name: str, value: Any, minimum: int = 1) -> int:
-    """Accept a whole number of at least ``minimum``, ``1e6`` included."""
+def check_int(name: str, value: Any, minimum: int = 1, maximum: float = math.inf) -> int:
+    """Accept a whole number in [``minimum``, ``maximum``], ``1e6`` included."""
     whole = _is_number(value) and (
         isinstance(value, numbers.Integral) or (math.isfinite(value) and value == int(value))
     )
     if not whole or value < minimum:
         raise InvalidValueError(f"{name}={value!r}: use a whole number of at least {minimum}.")
+    if value > maximum:
+        raise InvalidValueError(f"{name}={value!r} is past its limit: use at most {maximum:,}.")
     return int(value)
 
 
@@ -34,7 +37,9 @@ def check_float(
     above: float | None = None,
 ) -> float:
     """Accept a finite number in [``minimum``, ``maximum``] that exceeds ``above``."""
-    finite = _is_number(value) and math.isfinite(value)
+    finite = _is_number(value) and (
+        abs(value) <= sys.float_info.max if isinstance(value, int) else math.isfinite(value)
+    )
     if finite and minimum <= value <= maximum and (above is None or value > above):
         return float(value)
     limits = [f" above {above:g}"] if above is not None else []
@@ -78,6 +83,17 @@ def check_option_names(owner: str, given: Iterable[str], known: Iterable[str]) -
     for name in given:
         if name not in names:
             raise UnknownOptionError(f"{owner} has no option {name!r}. {suggest(name, names)}")
+
+
+def bad_return(env_name: str, reward: float, action: Any) -> InvalidValueError:
+    """Return the error for a sum of rewards that is not finite since ``reward`` was added."""
+    if math.isfinite(reward):
+        return InvalidValueError(
+            f"The sum of {env_name}'s rewards overflows at the reward {reward}. Scale them down."
+        )
+    return InvalidValueError(
+        f"{env_name} returned the reward {reward} for the action {action}. Return finite rewards."
+    )
 
 
 def suggest(value: object, known: list[str]) -> str:

@@ -45,6 +45,9 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
 
 def missing_extra(package: str, extra: str, purpose: str) -> MissingExtraError:
     """Return the error that tells the user to install ``extra``."""
-    return MissingExtraError(
-        f'{purpose} needs {package}. Install it with: pip install "fragile_plan[{extra}]"'
-    )
+    return MissingExtraError(f"{purpose} needs {package}. {how_to_install(extra)}")
+
+
+def how_to_install(extra: str) -> str:
+    """Return the sentence that says it. The package is not on PyPI, so it names a path."""
+    return f'In your clone of fragile_plan, run: pip install ".[{extra}]"'

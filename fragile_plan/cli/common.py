@@ -1,5 +1,7 @@
 """Options and output that the commands share."""
 
+import ast
+import contextlib
 import importlib
 import json
 import math
@@ -7,7 +9,7 @@ import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from types import ModuleType
+from types import EllipsisType, ModuleType
 from typing import Any
 
 import click
@@ -18,15 +20,24 @@ from fragile_plan.runs.run import Run
 from fragile_plan.runs.settings import Stops
 
 Decorator = Callable[[Any], Any]
+_CONSTANTS = {"true": True, "false": False, "null": None, "NaN": math.nan, "Infinity": math.inf}
+
+
+class _Words(ast.NodeTransformer):
+    """Reads JSON's constants, and True and False in any case."""
+
+    def visit_Name(self, node: ast.Name) -> ast.Constant:
+        return ast.Constant(_CONSTANTS[node.id if node.id in _CONSTANTS else node.id.lower()])
 
 
 def parse_value(text: str) -> Any:
-    """Read a number, True, False, None or JSON. Anything else is the text itself."""
-    spelt = {"True": "true", "False": "false", "None": "null"}.get(text, text)
-    try:
-        return json.loads(spelt.replace("_", "") if spelt[:1].isdigit() else spelt)
-    except json.JSONDecodeError:
-        return text
+    """Read a Python or JSON literal. Anything else, such as ``0,5``, is the text itself."""
+    with contextlib.suppress(SyntaxError, ValueError, TypeError, LookupError, RecursionError):
+        value = ast.literal_eval(_Words().visit(ast.parse(f"({text})", mode="eval")))
+        bare_commas = isinstance(value, tuple) and not text.lstrip().startswith("(")
+        if not (bare_commas or isinstance(value, complex | bytes | EllipsisType)):
+            return value
+    return text
 
 
 def _parse_pairs(context: click.Context, option: click.Parameter, texts: Any) -> dict[str, Any]:
@@ -34,7 +45,7 @@ def _parse_pairs(context: click.Context, option: click.Parameter, texts: Any) ->
     for name, equals, _ in pairs:
         if not equals:
             raise click.BadParameter(f"{name!r}: write NAME=VALUE.")
-    return {name.replace("-", "_"): parse_value(value) for name, _, value in pairs}
+    return {name.strip().replace("-", "_"): parse_value(value) for name, _, value in pairs}
 
 
 def pairs_option(flag: str, name: str, help: str) -> Decorator:
@@ -120,7 +131,7 @@ def running_options(
     path = checkpoint or resume
     return {
         "workers": 1 if workers is None else workers,
-        "show_pbar": not quiet,
+        "show_pbar": False if quiet else None,
         "callbacks": [Checkpoint(path)] if path else [],
     }
 

@@ -25,8 +25,8 @@ _IN_THE_PLANE = ("eggholder", "easom", "holder-table")
 def _numbers(name: str, text: str) -> list[Any]:
     """Read ``1,2``, ``1:2`` or JSON."""
     parsed = common.parse_value(text)
-    if isinstance(parsed, list):
-        return parsed
+    if isinstance(parsed, list | tuple):
+        return list(parsed)
     try:
         return [float(part) for part in text.replace(":", ",").split(",")]
     except ValueError as error:
@@ -36,7 +36,7 @@ def _numbers(name: str, text: str) -> list[Any]:
 def _read_bounds(texts: tuple[str, ...], dims: int | None) -> Bounds:
     pairs: list[Any] = []
     for numbers in (_numbers("bounds", text) for text in texts):
-        pairs += numbers if numbers and isinstance(numbers[0], list) else [numbers]
+        pairs += numbers if numbers and isinstance(numbers[0], list | tuple) else [numbers]
     if dims is not None and len(pairs) not in (1, dims):
         raise InvalidValueError(f"{len(pairs)} bounds for {dims} axes: give one, or one for each.")
     return as_bounds(pairs * dims if dims and len(pairs) == 1 else pairs)

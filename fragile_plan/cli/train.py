@@ -66,7 +66,7 @@ def train(
     check_option_names("--option", more, TrainingOptions.__annotations__)
     with ExitStack() as stack:
         subject = _subject(envs, env_options, stack)
-        running |= {"show_pbar": not quiet, "sink": _sink(log, tensorboard, stack)}
+        running |= {"show_pbar": False if quiet else None, "sink": _sink(log, tensorboard, stack)}
         if resume is None:
             seed = check_seed(seed)
             seeded = {"seed": make_key(seed, "curriculum")} | strategy_options
@@ -116,7 +116,7 @@ def _refuse_changes(agent: Any, typed: dict[str, Any]) -> None:
     saved = (curriculum_recipe(agent.curriculum) or {}) | vars(agent.settings)
     saved |= {"seed": agent.seed, "hidden": list(agent.settings.hidden)}
     for name, value in typed.items():
-        if saved.get(name) != value:
+        if saved.get(name) != (list(value) if name == "hidden" and type(value) is tuple else value):
             raise InvalidValueError(
                 f"{name}={value!r}: the checkpoint has {saved.get(name)!r}, which cannot change on "
                 "resuming. Leave it out."

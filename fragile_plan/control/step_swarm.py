@@ -1,11 +1,12 @@
 """Playing an episode: before each real move, a swarm looks ahead and a root model decides."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, ClassVar, Unpack
 
 import numpy as np
 
-from fragile_plan.checks import check_float
+from fragile_plan.checks import bad_return, check_float
 from fragile_plan.control.array_controller import ArrayController, in_kind_of, needs_general_planner
 from fragile_plan.control.budget import deadline_in
 from fragile_plan.control.controller import Controller
@@ -132,6 +133,8 @@ class StepSwarm(Run):
         """Make a move in the real episode."""
         root, taken = self.env.act(self._root.copy(), action, dt)
         reward = float(root.rewards[0])
+        if self.settings.accumulate_rewards and not math.isfinite(self._reward + reward):
+            raise bad_return(self.env.name, reward, action)
         self._root = root
         self._reward = self._reward + reward if self.settings.accumulate_rewards else reward
         self._actions.append(action)

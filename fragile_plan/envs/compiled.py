@@ -147,7 +147,7 @@ class CompiledEnvironment(Environment):
         if max_episode_steps is not None:
             max_episode_steps = check_int("max_episode_steps", max_episode_steps)
         self.max_episode_steps = max_episode_steps
-        self._step_limit = max_episode_steps or 2**62
+        self._step_limit = min(max_episode_steps or 2**62, 2**62)
         self._n_uniform = check_int("n_uniform", n_uniform, minimum=0)
         self._n_normal = check_int("n_normal", n_normal, minimum=0)
         arguments = ["state", "action", "noise"][: 2 + self.uses_chance]
@@ -197,7 +197,10 @@ class CompiledEnvironment(Environment):
         start = self._start(np.random.default_rng(seed)) if callable(self._start) else self._start
         state = np.atleast_1d(start)
         if state.ndim != 1 or state.dtype.kind not in "biuf" or not len(state):
-            raise InvalidValueError(f"{self.name} starts at {start!r}: use a vector of numbers.")
+            raise InvalidValueError(
+                f"{self.name} starts at {start!r}, of shape {state.shape} and type {state.dtype}: "
+                "use a vector of numbers, of shape (size,)."
+            )
         return state.astype(np.float64)
 
     def _observed(self, state: np.ndarray) -> np.ndarray:
@@ -207,6 +210,10 @@ class CompiledEnvironment(Environment):
         return np.array(seen, self._observation_dtype)
 
     def _walkers_at(self, state: np.ndarray, steps: int, batch_size: int) -> StatesEnv:
+        if state.size != self._size:
+            raise InvalidValueError(
+                f"{self.name} was given a state of shape {state.shape}: use ({self._size},)."
+            )
         states = np.zeros((check_int("batch_size", batch_size), self._width))
         states[:, : self._size], states[:, self._size] = state, steps
         observs = np.tile(self._observed(state), (batch_size, 1))

@@ -13,8 +13,9 @@ from fragile_plan.envs._shares import Kept, Share, is_opaque, split
 from fragile_plan.envs.base import Environment
 from fragile_plan.envs.make import make_env
 from fragile_plan.errors import InvalidValueError
+from fragile_plan.limits import MAX_WORKERS, usable_cores
 from fragile_plan.pool.actors import cluster_cores, import_ray, launch_actors
-from fragile_plan.pool.process import launch_processes, usable_cores
+from fragile_plan.pool.process import launch_processes
 from fragile_plan.pool.scheduler import Pool, Worker, check_timeout
 from fragile_plan.states import StateDict, StatesEnv, StatesModel
 
@@ -93,7 +94,9 @@ class PooledEnv(Environment):
     unwrapped: Any = _Delegate()
 
     def __init__(self, env: Any, n_workers: int | None, timeout: float | None) -> None:
-        self._n_workers = None if n_workers is None else check_int("n_workers", n_workers)
+        self._n_workers = (
+            None if n_workers is None else check_int("n_workers", n_workers, 1, MAX_WORKERS)
+        )
         self.timeout = check_timeout(timeout)
         self._pool: Pool | None = None
         self._kept: list[Kept] = []

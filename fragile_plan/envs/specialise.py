@@ -11,13 +11,12 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numba
-import numba.extending
 import numpy as np
 
 from fragile_plan.errors import InvalidValueError
-from fragile_plan.kernels.jit import ThreadedKernel
+from fragile_plan.kernels.jit import ThreadedKernel, machine_code
 
-_KERNELS: dict[str, ThreadedKernel] = {}
+_KERNELS: dict[tuple[Any, ...], ThreadedKernel] = {}
 _UNKNOWN = object()
 
 
@@ -32,7 +31,7 @@ def _borrowed(_: Any, array: Any) -> Any:
     return array(array), emit
 
 
-borrowed: Any = numba.extending.intrinsic(_borrowed)
+borrowed = machine_code(_borrowed, lambda array: array)
 
 
 def inlined(function: Callable[..., Any]) -> Any:
@@ -52,16 +51,30 @@ def inlined(function: Callable[..., Any]) -> Any:
 def specialise(loop: Any, **constants: Any) -> ThreadedKernel:
     """Return the kernel of ``loop`` with ``constants`` in place of the globals of those names."""
     copy = types.FunctionType(loop.__code__, loop.__globals__ | constants)
-    digest = hashlib.blake2b(digest_size=10)
-    for part in _ingredients(copy, (), set()):
-        if part is _UNKNOWN:  # With no source file, Numba keeps nothing on disk.
-            copy.__code__ = loop.__code__.replace(co_filename="<uncached>")
-            return ThreadedKernel(copy, makes_arrays=True)
+    digest, seen = hashlib.blake2b(digest_size=10), set[Any]()
+    parts = list(_ingredients_of_function(copy, seen))
+    for part in parts:
         digest.update(part if isinstance(part, bytes) else repr(part).encode())
     copy.__qualname__ = f"{loop.__qualname__}_{digest.hexdigest()}"
-    if copy.__qualname__ not in _KERNELS:
-        _KERNELS[copy.__qualname__] = ThreadedKernel(copy, makes_arrays=True)
-    return _KERNELS[copy.__qualname__]
+    helpers = frozenset(filter(_is_users_helper, seen))
+    unknown = any(part is _UNKNOWN for part in parts)
+    # A helper that has machine code already, or loads it, may hold other types or constants than
+    # its source shows. With no source file, Numba keeps nothing on disk.
+    if unknown or any(helper.signatures or helper.stats.cache_path for helper in helpers):
+        copy.__code__ = loop.__code__.replace(co_filename="<uncached>")
+    if unknown:
+        return ThreadedKernel(copy)
+    if (key := (copy.__qualname__, helpers)) not in _KERNELS:
+        _KERNELS[key] = ThreadedKernel(copy)
+    return _KERNELS[key]
+
+
+def _is_users_helper(value: Any) -> bool:
+    return hasattr(value, "py_func") and not _is_ours(value)
+
+
+def _is_ours(function: Any) -> bool:
+    return (function.__module__ or "").startswith("fragile_plan.")
 
 
 def _ingredients(value: Any, names: tuple[str, ...], seen: set[Any]) -> Iterator[Any]:
@@ -87,17 +100,11 @@ def _ingredients(value: Any, names: tuple[str, ...], seen: set[Any]) -> Iterator
     elif hasattr(value, "py_func"):
         yield sorted((name, repr(option)) for name, option in value.targetoptions.items())
         yield value.locals
-        yield from _ingredients(value.py_func, names, seen)
+        seen.add(value)
+        yield from _ingredients_of_function(value.py_func, seen)
     elif isinstance(value, types.FunctionType) and not _is_library(value.__module__ or ""):
-        yield (value.__module__, value.__name__) if value.__module__ in sys.modules else _UNKNOWN
-        if value not in seen:
-            seen.add(value)
-            used = _names_in(value.__code__)
-            cells = tuple(cell.cell_contents for cell in value.__closure__ or ())
-            referred = tuple(value.__globals__.get(name) for name in used)
-            yield from _ingredients(
-                (value.__code__, value.__defaults__, cells, referred), used, seen
-            )
+        # Compiled code can call a plain function only through an overload, which is out of sight.
+        yield from _ingredients_of_function(value, seen) if _is_ours(value) else [_UNKNOWN]
     elif value is None or isinstance(value, int | float | complex | str | bytes | np.generic):
         yield type(value).__name__, value
     elif isinstance(value, np.ufunc | np.dtype | frozenset):
@@ -108,6 +115,18 @@ def _ingredients(value: Any, names: tuple[str, ...], seen: set[Any]) -> Iterator
         yield value.__module__, getattr(value, "__qualname__", None) or repr(value)
     else:  # Something that cannot be digested must never match a cached kernel.
         yield _UNKNOWN
+
+
+def _ingredients_of_function(function: Any, seen: set[Any]) -> Iterator[Any]:
+    module = function.__module__
+    yield (module, function.__name__) if module in sys.modules else _UNKNOWN
+    if function not in seen:
+        seen.add(function)
+        used = _names_in(function.__code__)
+        cells = tuple(cell.cell_contents for cell in function.__closure__ or ())
+        referred = tuple(function.__globals__.get(name) for name in used)
+        parts = (function.__code__, function.__defaults__, cells, referred)
+        yield from _ingredients(parts, used, seen)
 
 
 def _is_library(module: str) -> bool:

@@ -8,6 +8,7 @@ from fragile_plan.envs.base import Environment
 from fragile_plan.envs.make import make_env
 from fragile_plan.envs.parallel import ParallelEnv, RayEnv
 from fragile_plan.errors import InvalidValueError
+from fragile_plan.limits import MAX_WORKERS
 from fragile_plan.pool.actors import cluster_cores, launch_actors
 from fragile_plan.pool.process import launch_processes
 from fragile_plan.pool.scheduler import Pool
@@ -18,10 +19,10 @@ def check_workers(workers: Any) -> int | str:
     if isinstance(workers, str) and workers == "ray":
         return workers
     try:
-        return check_int("workers", workers)
+        return check_int("workers", workers, maximum=MAX_WORKERS)
     except InvalidValueError:
         raise InvalidValueError(
-            f'workers={workers!r}: use a number of processes, 1 or more, or "ray".'
+            f'workers={workers!r}: use a number of processes, from 1 to {MAX_WORKERS:,}, or "ray".'
         ) from None
 
 

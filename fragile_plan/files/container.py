@@ -11,6 +11,8 @@ import os
 import secrets
 import shutil
 import struct
+import time
+import warnings
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -25,6 +27,7 @@ __all__ = [
     "archive_kind",
     "atomic_write",
     "read_container",
+    "unless_in_use",
     "write_container",
 ]
 
@@ -39,6 +42,12 @@ _CRC = struct.Struct("<I")
 _HEADER_SIZE = _FIELDS.size + _CRC.size
 _DIGEST_SIZE = 32
 _BLOCK_SIZE = 1 << 20
+# Seconds between tries to replace a file. Virus scanners and viewers hold one only briefly.
+_PAUSES = (0.01, 0.1)
+
+
+class _InUseError(PermissionError):
+    """The new file was written, but could not take the old one's place."""
 
 
 class _Header(NamedTuple):
@@ -66,7 +75,7 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        os.replace(temporary, target)
+        _replace(temporary, target)
     except OSError as error:
         if error.errno is not None and error.filename in (None, str(temporary)):
             error.filename = os.fspath(path)
@@ -75,6 +84,27 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
         with contextlib.suppress(OSError):  # Gone after the rename, or never made.
             temporary.unlink()
     _sync_folder(target.parent)
+
+
+def _replace(temporary: Path, target: Path) -> None:
+    for pause in _PAUSES:
+        with contextlib.suppress(PermissionError):
+            return os.replace(temporary, target)
+        time.sleep(pause)
+    try:
+        os.replace(temporary, target)
+    except PermissionError as error:
+        message = f"{error.strerror} (another program may have the file open)"
+        raise _InUseError(error.errno, message, os.fspath(target)) from error
+
+
+@contextlib.contextmanager
+def unless_in_use() -> Iterator[None]:
+    """Warn and go on if a file cannot be replaced, as on Windows while another program reads it."""
+    try:
+        yield
+    except _InUseError as error:
+        warnings.warn(f"The checkpoint still holds an earlier state: {error}", stacklevel=3)
 
 
 def write_container(path: PathLike, kind: str, version: int, content: Any) -> None:

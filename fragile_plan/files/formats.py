@@ -8,6 +8,7 @@ from fragile_plan.errors import FileFormatError, FragilePlanError
 from fragile_plan.files.container import PathLike, read_container, write_container
 
 Content = dict[str, Any]
+Migration = Callable[[Content], Content]
 
 
 class Format:
@@ -18,7 +19,7 @@ class Format:
         *migrations: The first turns the content of version 1 into that of version 2, and so on.
     """
 
-    def __init__(self, kind: str, *migrations: Callable[[Content], Content]) -> None:
+    def __init__(self, kind: str, *migrations: Migration) -> None:
         self.kind, self.version, self._migrations = kind, len(migrations) + 1, migrations
 
     def write(self, path: PathLike, content: Content) -> None:

@@ -22,6 +22,7 @@ from fragile_plan.islands.exchange import (
     run_round,
     thaw,
 )
+from fragile_plan.limits import MAX_WORKERS
 from fragile_plan.optimize.mapper import DEFAULTS as MAPPER_DEFAULTS
 from fragile_plan.pool.actors import cluster_cores
 from fragile_plan.pool.scheduler import Pool, check_timeout
@@ -72,7 +73,7 @@ class Islands(Run):
         timeout: float | None = None,
         **options: Unpack[Options],
     ) -> None:
-        self.n_islands = check_int("n_islands", n_islands)
+        self.n_islands = check_int("n_islands", n_islands, maximum=MAX_WORKERS)
         self.interval = check_int("interval", interval)
         self.timeout = check_timeout(timeout)
         self._pool: Pool | None = None

@@ -13,7 +13,8 @@ _HAND = 1024
 
 
 def _squared_distance(rows: np.ndarray, i: np.uint64, j: np.uint64) -> float:
-    raise NotImplementedError("Only compiled code calls this, through the overload below.")
+    """Compiled code calls the overload below in its place."""
+    return np.square(rows[i].astype(np.float64) - rows[j]).sum()
 
 
 @overload(_squared_distance, jit_options={"fastmath": {"reassoc", "contract"}})

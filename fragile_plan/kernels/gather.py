@@ -1,13 +1,13 @@
 """Cloning: one vector of ancestors, applied to any number of fields of any type in one call."""
 
+import ctypes
 from typing import Any
 
 import numpy as np
 from numba import prange, types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
-from fragile_plan.kernels.jit import BLOCK, ThreadedKernel, inner
+from fragile_plan.kernels.jit import BLOCK, ThreadedKernel, inner, machine_code
 
 
 def _memcpy(context: Any, target: Any, source: Any, size: Any) -> Any:
@@ -21,7 +21,7 @@ def _memcpy(context: Any, target: Any, source: Any, size: Any) -> Any:
     return types.void(types.int64, types.int64, types.int64), build
 
 
-_copy_bytes: Any = intrinsic(_memcpy)
+_copy_bytes = machine_code(_memcpy, lambda *numbers: ctypes.memmove(*map(int, numbers)))
 
 
 @inner(forceinline=True)

@@ -1,22 +1,44 @@
 """How kernels are compiled: cached on disk, and threaded only when the batch is large."""
 
+import contextlib
 import functools
 import logging
+import os
 import threading
 import types
 from collections.abc import Callable
 from typing import Any
 
 import numba
+import numpy as np
 from numba.core import event
-from numba.extending import overload
+from numba.extending import intrinsic, overload
 
 # Below this many walkers, waking threads costs more than they save.
 THREADED_FROM = 8192
 # Threads share out blocks of this many walkers. A block's arrays fit in the first-level cache.
 BLOCK = 1024
-# Numba's fallback threading layer aborts the process if two Python threads enter it at once.
-_THREADS_IN_USE = threading.Lock()
+# NUMBA_DISABLE_JIT=1 runs every kernel as Python, for a debugger.
+_COMPILING = not numba.config.DISABLE_JIT  # type: ignore[attr-defined]
+
+
+class _Threads:
+    """What this process may do with Numba's threads."""
+
+    # Numba's fallback threading layer aborts the process if two Python threads enter it at once.
+    in_use = threading.Lock()
+    usable = True
+
+    @classmethod
+    def after_fork(cls) -> None:
+        """GNU OpenMP ends a child that uses the threads that its parent had started."""
+        cls.in_use = threading.Lock()
+        with contextlib.suppress(ValueError):  # None were started.
+            cls.usable = numba.threading_layer() != "omp"
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_Threads.after_fork)
 
 
 class _Notice(event.Listener):
@@ -61,7 +83,7 @@ in_place = kernel(_nrt=False)
 
 def scalar(function: Callable[..., Any]) -> Any:
     """Compile a function of numbers for Python and for kernels, and not anew for each constant."""
-    compiled = in_place(function)
+    compiled = in_place(function) if _COMPILING else _wrapping_round(function)
 
     @functools.wraps(function)
     def call(*arguments: Any) -> Any:
@@ -71,10 +93,25 @@ def scalar(function: Callable[..., Any]) -> Any:
     return call
 
 
+def _wrapping_round(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Make whole numbers overflow in Python as they do in a kernel, which hashes rely on."""
+
+    def call(*arguments: Any) -> Any:
+        with np.errstate(over="ignore"):
+            return function(*(np.int64(each) if type(each) is int else each for each in arguments))
+
+    return call
+
+
 def inner(**options: Any) -> Any:
     """Compile a function that only kernels call. With no entry from Python it compiles faster."""
     options |= {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     return numba.njit(**options)
+
+
+def machine_code(emitter: Callable[..., Any], plain: Callable[..., Any]) -> Any:
+    """Return Numba's intrinsic of ``emitter``, or its equal ``plain``, if nothing is compiled."""
+    return intrinsic(emitter) if _COMPILING else plain
 
 
 class ThreadedKernel:
@@ -94,8 +131,8 @@ class ThreadedKernel:
 
     def for_size(self, n_walkers: int) -> Callable[..., Any]:
         """Return the build that is faster for a batch of this size."""
-        return self.serial if n_walkers < THREADED_FROM else self._threaded
+        return self._threaded if n_walkers >= THREADED_FROM and _Threads.usable else self.serial
 
     def _threaded(self, *arguments: Any) -> Any:
-        with _THREADS_IN_USE:
+        with _Threads.in_use:
             return self._parallel(*arguments)

@@ -27,7 +27,7 @@ def exp_of_negative(x: float) -> float:
     series = 0.0
     for term in _EXP_TERMS:
         series = series * rest + term
-    return series * np.int64((np.int32(twos) + 1023) << 52).view(np.float64)
+    return series * np.int64((np.int64(np.int32(twos)) + 1023) << 52).view(np.float64)
 
 
 @kernel(fastmath={"contract"})

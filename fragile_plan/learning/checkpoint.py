@@ -8,6 +8,7 @@ from fragile_plan.files.container import OptionalPickle, PathLike, Unloaded
 from fragile_plan.files.formats import Format
 from fragile_plan.learning.actors.problem import from_source
 from fragile_plan.learning.curricula.factory import make_curriculum
+from fragile_plan.learning.settings import TrainingOptions
 
 # The parts of its ``state`` have versions and migrations of their own: see ``Stateful``.
 TRAINING = Format("training checkpoint")
@@ -53,4 +54,7 @@ def read_checkpoint(
             parts["curriculum"] = make_curriculum(**parts["curriculum"])
         options = dict(content["state"]["settings"])
         del options["env_names"]
+        # A file may not choose where a run writes, or start workers.
+        if unknown := options.keys() - TrainingOptions.__annotations__.keys():
+            raise KeyError(*unknown)
     return options | dict(given) | parts, content["state"]

@@ -18,7 +18,7 @@ import numpy as np
 from fragile_plan import checks
 from fragile_plan.envs.workers import check_workers
 from fragile_plan.errors import FileFormatError, InvalidValueError
-from fragile_plan.files.container import PathLike
+from fragile_plan.files.container import PathLike, unless_in_use
 from fragile_plan.kernels.random import make_key
 from fragile_plan.learning import checkpoint
 from fragile_plan.learning.actors.game_actor import GameActor
@@ -58,7 +58,8 @@ class ExpertIteration(Stateful):
         seed: Fixes everything, unless actors run on Ray.
         workers: Processes that step the simulator, or "ray" for actors that plan while the learner
             trains.
-        show_pbar: Show a progress bar once a run has lasted a second.
+        show_pbar: Show a progress bar once a run has lasted a second. By default, only in a
+            terminal or a notebook.
         network: Your own module, with the ``forward`` of ``PolicyValueNetwork``.
         device: Where it trains. By default CUDA if there is one.
         sink: Receives the statistics of each report, as ``JsonLinesSink`` does.
@@ -78,7 +79,7 @@ class ExpertIteration(Stateful):
         curriculum: Curriculum | str | None = None,
         seed: int | None = None,
         workers: int | str = 1,
-        show_pbar: bool = True,
+        show_pbar: bool | None = None,
         network: "torch.nn.Module | None" = None,
         device: Any = None,
         sink: Sink | None = None,
@@ -87,10 +88,8 @@ class ExpertIteration(Stateful):
         **options: Unpack[TrainingOptions],
     ) -> None:
         self.seed, workers = checks.check_seed(seed), check_workers(workers)
-        self.show_pbar, device = (
-            checks.check_bool("show_pbar", show_pbar),
-            choose_device(device, True),
-        )
+        self.show_pbar = None if show_pbar is None else checks.check_bool("show_pbar", show_pbar)
+        device = choose_device(device, True)
         self._folder = _checkpoint_folder(checkpoint_dir, checks.check_bool("resume", resume))
         if options.get("n_actors") is not None and workers != "ray":
             raise InvalidValueError('n_actors counts actors on Ray: pass workers="ray" too.')
@@ -157,8 +156,7 @@ class ExpertIteration(Stateful):
                 self._run_round(go_on=False)
         if not self.history or self.history[-1]["rounds"] != self._progress.n_rounds:
             self._report()
-        if self._folder is not None:
-            self.save(self._folder / LATEST)
+        self._keep(LATEST)
         return self.history[-1] | {"stop_reason": reason}
 
     def _run_round(self, *, go_on: bool = True) -> None:
@@ -178,7 +176,7 @@ class ExpertIteration(Stateful):
         if rounds % interval == 0 or (rounds < interval and rounds.bit_count() == 1):
             self._report()
         if self._folder and time.monotonic() - self._saved_at > _SECONDS_BETWEEN_SAVES:
-            self.save(self._folder / LATEST)
+            self._keep(LATEST)
             self._saved_at = time.monotonic()
 
     def _report(self) -> None:
@@ -198,8 +196,12 @@ class ExpertIteration(Stateful):
         progress.note(counts | {"seconds": progress.seconds} | tasks | self.stats.snapshot())
         if score is not None and (progress.best_score is None or score >= progress.best_score):
             progress.best_score = score
-            if self._folder is not None:
-                self.save(self._folder / BEST)
+            self._keep(BEST)
+
+    def _keep(self, name: str) -> None:
+        if self._folder is not None:
+            with unless_in_use():
+                self.save(self._folder / name)
 
     @property
     def history(self) -> list[dict[str, Any]]:

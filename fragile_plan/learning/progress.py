@@ -5,10 +5,9 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from tqdm.auto import tqdm
-
 from fragile_plan.checks import check_float, check_int
 from fragile_plan.learning.stateful import Commit, Stateful, assign
+from fragile_plan.runs.callbacks import progress_bar
 
 _HISTORY_POINTS = 1024
 
@@ -67,14 +66,16 @@ class Stops:
     """When one call of ``run`` ends, with a bar that shows how near that is."""
 
     def __init__(
-        self, progress: Progress, max_episodes: int | None, max_seconds: float | None, bar: bool
+        self,
+        progress: Progress,
+        max_episodes: int | None,
+        max_seconds: float | None,
+        bar: bool | None,
     ) -> None:
         self._progress, self._max_episodes, self._max_seconds = progress, max_episodes, max_seconds
         self._started, self._first_episode = time.perf_counter(), progress.episodes_asked
-        unit, total = ("episodes", max_episodes) if max_episodes else ("s", max_seconds)
-        self._bar = tqdm(
-            total=total, unit=f" {unit}", unit_scale=True, leave=False, delay=1, disable=not bar
-        )
+        unit, total = ("episodes", max_episodes) if max_episodes else ("seconds", max_seconds)
+        self._bar = progress_bar(bar, total, unit, desc="training", delay=1)
 
     def reached(self) -> str | None:
         """Return the stop that has been reached, if any has."""

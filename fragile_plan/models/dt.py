@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fragile_plan.checks import check_float, check_int
+from fragile_plan.limits import MAX_DT
 
 
 class DtSampler(ABC):
@@ -26,7 +27,7 @@ class ConstantDt(DtSampler):
     dt: int = 1
 
     def __post_init__(self) -> None:
-        self.dt = self.min_dt = self.max_dt = check_int("dt", self.dt)
+        self.dt = self.min_dt = self.max_dt = check_int("dt", self.dt, maximum=MAX_DT)
 
     def sample(self, batch_size: int, rng: np.random.Generator) -> np.ndarray:
         return np.full(batch_size, self.dt)
@@ -41,7 +42,7 @@ class UniformDt(DtSampler):
 
     def __post_init__(self) -> None:
         self.min_dt = check_int("min_dt", self.min_dt)
-        self.max_dt = check_int("max_dt", self.max_dt, minimum=self.min_dt)
+        self.max_dt = check_int("max_dt", self.max_dt, self.min_dt, MAX_DT)
 
     def sample(self, batch_size: int, rng: np.random.Generator) -> np.ndarray:
         return rng.integers(self.min_dt, self.max_dt, batch_size, endpoint=True)

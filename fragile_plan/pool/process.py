@@ -19,6 +19,7 @@ from typing import IO
 
 import psutil
 
+from fragile_plan.limits import usable_cores
 from fragile_plan.pool.scheduler import Deliver
 from fragile_plan.pool.wire import Server
 
@@ -38,13 +39,6 @@ parent, sys.path[:] = json.loads(sys.argv.pop())
 from fragile_plan.pool.process import serve
 serve(parent)
 """
-
-
-def usable_cores() -> int:
-    """Return the number of cores that this process may run on."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 def launch_processes(count: int, *, pool_size: int) -> list["ProcessWorker"]:

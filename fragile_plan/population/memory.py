@@ -1,10 +1,9 @@
 """Refusing a swarm that cannot fit in memory, before it is allocated."""
 
 import cloudpickle
-import psutil
 
 from fragile_plan.envs.base import Environment
-from fragile_plan.errors import InvalidValueError
+from fragile_plan.limits import check_memory
 from fragile_plan.population.walkers import Population
 
 # The swarm's own scratch arrays and tree nodes.
@@ -29,10 +28,5 @@ def check_fits(env: Environment, walker: Population, n_walkers: int, backtrack: 
 
 def check_bytes(env_name: str, n_walkers: int, each: int) -> None:
     """Raise if ``n_walkers`` of ``each`` bytes need more memory than is free."""
-    free = psutil.virtual_memory().available
-    if each * n_walkers > free:
-        raise InvalidValueError(
-            f"n_walkers={n_walkers} needs about {each * n_walkers / 1e9:,.1f} GB on {env_name}, "
-            f"and {free / 1e9:,.1f} GB is free. Use at most {free // each:,} walkers, or a "
-            "smaller samples_per_step."
-        )
+    fix = " walkers, or a smaller samples_per_step"
+    check_memory("n_walkers", n_walkers, each, f" on {env_name}", fix)

@@ -9,6 +9,7 @@ from fragile_plan import checks
 from fragile_plan.errors import InvalidValueError
 from fragile_plan.kernels.random import make_key
 from fragile_plan.kernels.selection import draw_companions
+from fragile_plan.limits import MAX_RIVALS
 from fragile_plan.population.cloning import Cloner
 from fragile_plan.population.distances import DistanceFunction
 from fragile_plan.population.selection import Contest, Fractal, Niching, Selection, shield
@@ -93,7 +94,7 @@ class Walkers:
         self.distance_function = distance_function
         self.ignore_clone = check_ignore_clone(ignore_clone)
         self.sign = -1.0 if checks.check_bool("minimize", minimize) else 1.0
-        self.n_rivals = checks.check_int("n_rivals", n_rivals)
+        self.n_rivals = checks.check_int("n_rivals", n_rivals, maximum=MAX_RIVALS)
         self.niching = checks.check_bool("niching", niching)
         self.scale_observs = checks.check_bool("scale_observs", scale_observs)
         self.recycle_finished = checks.check_bool("recycle_finished", recycle_finished)

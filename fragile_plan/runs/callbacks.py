@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from typing import Any
 from tqdm.auto import tqdm
 
 from fragile_plan.checks import check_float, check_int
+from fragile_plan.files.container import unless_in_use
 from fragile_plan.runs.result import Result
 
 
@@ -95,8 +97,19 @@ class Checkpoint(Callback):
                 self._save(run)
 
     def _save(self, run: Any) -> None:
-        run.save(self.path)
+        with unless_in_use():
+            run.save(self.path)
         self._saved_at = time.monotonic()
+
+
+def progress_bar(show: bool | None, total: float | None, unit: str, **options: Any) -> Any:
+    """Return a tqdm bar of whole numbers. If ``show`` is None, a log file or a pipe gets none."""
+    if show is None:
+        show = "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
+    count = "{l_bar}{bar}| {n:,.0f}/{total:,.0f}" if total else "{desc}: {n:,.0f}"
+    times = "{elapsed}<{remaining}" if total else "{elapsed}"
+    layout = f"{count} {unit} [{times}{{postfix}}]"
+    return tqdm(total=total, bar_format=layout, leave=False, disable=not show, **options)
 
 
 class ProgressBar(Callback):
@@ -114,15 +127,10 @@ class ProgressBar(Callback):
             return
         self._due = now + self._REFRESH
         done, total, unit = run.progress()
+        done = min(done, total or done)  # Past it, tqdm drops the total that the layout needs.
         if self._bar is None:
-            self._bar = tqdm(
-                desc=run.env.name,
-                initial=done,
-                total=total,
-                unit=f" {unit}",
-                unit_scale=True,
-                leave=False,
-            )
+            show = run.settings.show_pbar
+            self._bar = progress_bar(show, total, unit, desc=run.env.name, initial=done)
         self._bar.set_postfix(reward=f"{run.best_reward:.6g}", refresh=False)
         self._bar.update(done - self._bar.n)
 

@@ -6,7 +6,19 @@ content of a checkpoint is ``env_name``, ``env``, ``arguments`` and ``state``.
 
 import numpy as np
 
-from fragile_plan.files.formats import Content, Format
+from fragile_plan.files.formats import Content, Format, Migration
+
+
+def _run_1_to_2(migrate: Migration) -> Migration:
+    """Return ``migrate``, with what changed in every kind of checkpoint."""
+
+    def of_run(content: Content) -> Content:
+        # True was the default, and now asks for a bar even in a log file.
+        if content["arguments"].get("show_pbar"):
+            content["arguments"]["show_pbar"] = None
+        return migrate(content)
+
+    return of_run
 
 
 def _result_1_to_2(content: Content) -> Content:
@@ -79,8 +91,8 @@ def _islands_1_to_2(content: Content) -> Content:
 
 
 RESULT = Format("result", _result_1_to_2)
-SWARM = Format("Swarm checkpoint", _swarm_1_to_2)
-STEP_SWARM = Format("StepSwarm checkpoint", _step_swarm_1_to_2)
-MAPPER = Format("FunctionMapper checkpoint", _mapper_1_to_2)
-ISLANDS = Format("Islands checkpoint", _islands_1_to_2)
+SWARM = Format("Swarm checkpoint", _run_1_to_2(_swarm_1_to_2))
+STEP_SWARM = Format("StepSwarm checkpoint", _run_1_to_2(_step_swarm_1_to_2))
+MAPPER = Format("FunctionMapper checkpoint", _run_1_to_2(_mapper_1_to_2))
+ISLANDS = Format("Islands checkpoint", _run_1_to_2(_islands_1_to_2))
 FORMATS = {each.kind: each for each in (RESULT, SWARM, STEP_SWARM, MAPPER, ISLANDS)}

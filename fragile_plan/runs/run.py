@@ -5,7 +5,8 @@ import signal
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
+from contextvars import ContextVar
 from typing import Any, ClassVar, Self, Unpack
 
 import numpy as np
@@ -20,6 +21,7 @@ from fragile_plan.runs.callbacks import ProgressBar, deferred
 from fragile_plan.runs.result import Result, html_summary, plain_summary
 from fragile_plan.runs.settings import Settings, Stops, warn_unused
 
+_INSIDE_A_RUN = ContextVar("inside_a_run", default=False)
 _HISTORY_POINTS = 1024
 _COUNTING_STOPS = ("max_epochs", "max_steps", "max_samples", "max_seconds")
 
@@ -130,9 +132,13 @@ class Run(ABC):
         if stops:
             reached = {self._stopped_by: None} if self._stopped_by in Stops.__annotations__ else {}
             self._change_stops(reached | stops)
-        callbacks = [*(self.settings.callbacks or ()), *[ProgressBar()] * self.settings.show_pbar]
+        bar = [] if self.settings.show_pbar is False else [ProgressBar()]
+        callbacks = [*(self.settings.callbacks or ()), *bar]
         result = self._stopped_by = None
+        # Ctrl-C is for the outermost run. One inside it, such as an island, must not use it up.
+        outermost = not _INSIDE_A_RUN.get()
         with ExitStack() as stack:
+            stack.callback(_INSIDE_A_RUN.reset, _INSIDE_A_RUN.set(True))
             for callback in callbacks:
                 if hasattr(callback, "on_start"):
                     callback.on_start(self)
@@ -140,17 +146,20 @@ class Run(ABC):
                     stack.callback(lambda ended: ended.on_end(self, result), callback)
             self._running_since = time.perf_counter()
             try:
-                self._stopped_by = self._loop([getattr(c, "on_epoch", c) for c in callbacks])
+                watchers = [getattr(callback, "on_epoch", callback) for callback in callbacks]
+                self._stopped_by = self._loop(watchers, outermost)
             except KeyboardInterrupt:
                 self._stopped_by = "interrupted"
+                if not outermost:
+                    raise
             finally:
                 self._seconds, self._running_since = self.seconds, None
             result = self.result()
         return result
 
-    def _loop(self, watchers: list[Any]) -> str:
+    def _loop(self, watchers: list[Any], outermost: bool) -> str:
         # The first Ctrl-C lets the epoch finish, so that the run can go on exactly.
-        with deferred(signal.SIGINT) as interrupted:
+        with deferred(signal.SIGINT) if outermost else nullcontext(()) as interrupted:
             while (reason := "interrupted" if interrupted else self._stop_reason()) is None:
                 self.between_epochs = False
                 self.run_step()

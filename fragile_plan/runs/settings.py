@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import math
 import warnings
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
@@ -17,6 +18,7 @@ from fragile_plan.checks import (
 )
 from fragile_plan.envs.workers import check_workers
 from fragile_plan.errors import InvalidValueError
+from fragile_plan.limits import MAX_COUNT, MAX_RIVALS, MAX_SAMPLES
 from fragile_plan.models.dt import ConstantDt, DtSampler
 from fragile_plan.population.distances import DistanceFunction
 from fragile_plan.population.walkers import check_ignore_clone
@@ -43,10 +45,12 @@ def _check_callbacks(name: str, callbacks: Any) -> tuple[Any, ...]:
 
 
 _optional = partial(Option, optional=True)
-# A switch that is on by default, and off in the classic preset.
-_MECHANISM = _optional(check_bool)
+# A switch that is on by default, and off in the classic preset. ``Annotated`` reuses equal
+# values, so its check is a copy that no other option has.
+_MECHANISM = _optional(partial(check_bool))
 Mechanism = Annotated[bool | None, _MECHANISM]
 Count = Annotated[int | None, _optional(check_int)]
+Size = Annotated[int | None, _optional(partial(check_int, maximum=MAX_COUNT))]
 Power = Annotated[float, Option(partial(check_float, minimum=0), 1.0)]
 On = Annotated[bool, Option(check_bool, True)]
 Off = Annotated[bool, Option(check_bool, False)]
@@ -56,7 +60,7 @@ class Stops(TypedDict, total=False):
     """When a run ends. Each counts from the last reset."""
 
     max_epochs: Count
-    max_steps: Count
+    max_steps: Size
     max_samples: Count
     max_seconds: Annotated[float | None, _optional(partial(check_float, above=0))]
     reward_limit: Annotated[float | None, _optional(check_float)]
@@ -66,7 +70,7 @@ class Stops(TypedDict, total=False):
 class Options(Stops, total=False):
     """The keyword arguments of ``Swarm``, which describes them."""
 
-    n_walkers: Count
+    n_walkers: Size
     reward_scale: Power
     distance_scale: Power
     distance_function: Annotated[DistanceFunction | None, _optional(check_callable)]
@@ -83,7 +87,7 @@ class Options(Stops, total=False):
     ]
     cloning: On
     clone_interval: Count
-    n_rivals: Count
+    n_rivals: Annotated[int | None, _optional(partial(check_int, maximum=MAX_RIVALS))]
     learn_value: Mechanism
     follow_leaders: Mechanism
     niching: Mechanism
@@ -97,7 +101,7 @@ class Options(Stops, total=False):
     workers: Annotated[int | Literal["ray"], Option(lambda _, count: check_workers(count), 1)]
     threads: Count
     callbacks: Annotated[Sequence[Any], _optional(_check_callbacks)]
-    show_pbar: On
+    show_pbar: Annotated[bool | None, _optional(check_bool)]
 
 
 class StepOptions(Options, total=False):
@@ -196,6 +200,19 @@ class StepSettings(Settings):
     """Checked options of a ``StepSwarm``."""
 
     _options: ClassVar[dict[str, Option]] = _declared(StepOptions)
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        fixed = self.n_walkers and self.step_epochs
+        names = ("n_walkers", "step_epochs") if fixed else ("samples_per_step",)
+        factors = {name: getattr(self, name) for name in names} | {"dt": self.dt and self.dt.max_dt}
+        asked = math.prod(filter(None, factors.values()))
+        if asked > MAX_SAMPLES and not (self.max_seconds or self.max_samples):
+            shown = " and ".join(f"{name}={value}" for name, value in factors.items() if value)
+            raise InvalidValueError(
+                f"With {shown}, a decision is past its limit of {MAX_SAMPLES:,} samples. Ask for "
+                "fewer, or pass max_seconds."
+            )
 
 
 def warn_unused(names: Sequence[str], cause: str, fix: str = "Leave it out.") -> None:

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from fragile_plan.checks import bad_return
 from fragile_plan.envs.base import Environment
-from fragile_plan.errors import InvalidValueError
 from fragile_plan.kernels.history import allot_steps, find_twins, survey
 from fragile_plan.kernels.random import make_key
 from fragile_plan.models.base import whole_dts
@@ -126,11 +126,8 @@ class PathSearch(Search):
         # Without accumulation a NaN is one bad point, which ranks last. In a sum it never goes.
         if any_bad and walkers.accumulate_rewards:
             index = int(np.isfinite(states.cum_rewards).argmin())
-            raise InvalidValueError(
-                f"{self.env.name} returned the reward {env_states.rewards[index]} for the action "
-                f"{walkers.model_states.actions[index]}. Return finite rewards."
-            )
-        self.traits.n_deaths += self._n_dead
+            action = walkers.model_states.actions[index]
+            raise bad_return(self.env.name, env_states.rewards[index], action)
         if self._n_dead and "rolled_over" in env_states:
             self.rolled_over |= bool(env_states["rolled_over"].any())
         if self._parts.critic is not None:

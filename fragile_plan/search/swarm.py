@@ -55,7 +55,8 @@ class Swarm(Run):
         workers: Processes that step the simulator, or "ray".
         threads: Threads that step a native MuJoCo simulator. By default, one for each core.
         callbacks: ``Callback`` objects, or functions of the swarm that return True to stop.
-        show_pbar: Show a progress bar once the run has lasted a second.
+        show_pbar: Show a progress bar once the run has lasted a second. By default, only in a
+            terminal or a notebook.
 
     Attributes:
         search: The walkers and the steps of their epoch. It is internal.

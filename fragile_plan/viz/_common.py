@@ -1,6 +1,7 @@
 """What the plots share: their axes, their colours, and reading a run."""
 
 import math
+import re
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from fragile_plan.population.walkers import Walkers
 
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.
 WALKERS, BEST, FADED = "#0072B2", "#D55E00", "#C4C4C4"
+# What Matplotlib calls an artist that was given no label.
+_UNLABELLED = re.compile(r"|None|_nolegend_|_(child|container)\d+")
 
 
 def axes_or_new(ax: Any) -> Axes:
@@ -30,6 +33,15 @@ def count_along(axis: Any) -> None:
     """Give an axis whole-number ticks that stay short: 250k, 1M."""
     axis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
     axis.set_major_formatter(EngFormatter(sep=""))
+
+
+def add_legend(ax: Axes, **options: Any) -> None:
+    """Show every label as typed. Matplotlib would hide ``_a``, and read ``$a$`` as a formula."""
+    artists = [*ax.lines, *ax.patches, *ax.collections, *ax.containers]
+    named = [artist for artist in artists if not _UNLABELLED.fullmatch(str(artist.get_label()))]
+    legend = ax.legend(named, [str(place) for place in range(len(named))], **options)
+    for text in legend.get_texts():
+        text.set(text=named[int(text.get_text())].get_label(), parse_math=False)
 
 
 def walkers_of(run: Any) -> Walkers:

@@ -125,7 +125,7 @@ class Live(Callback):
     def _new_figure(self, run: Any, picture: np.ndarray | None) -> Figure:
         plots = self._plots or _plots_for(run)
         figure, cells = _grid(len(plots) + (picture is not None))
-        self._title = figure.suptitle("", fontsize="medium")
+        self._title = figure.suptitle("", fontsize="medium", parse_math=False)
         self._image: Any = None
         if picture is not None:
             ax = figure.add_axes(_inside(figure, cells.pop(0), _FRAME_MARGINS))

@@ -14,6 +14,7 @@ from fragile_plan.runs.run import Run
 from fragile_plan.viz._common import (
     BEST,
     WALKERS,
+    add_legend,
     axes_or_new,
     count_along,
     function_of,
@@ -52,7 +53,7 @@ def plot_history(run: Any, ax: Axes | None = None, *, label: str | None = None) 
     if ax.get_xscale() == "linear":
         count_along(ax.xaxis)
     if label is not None:
-        ax.legend()
+        add_legend(ax)
     return ax
 
 
@@ -107,7 +108,9 @@ def plot_action_weights(
     held = weights > 0
     ax.barh(actions[held], weights[held], color=np.where(chosen, BEST, WALKERS)[held])
     if len(actions) <= _MOST_LABELS:
-        ax.set_yticks(actions, list(map(str, actions if names is None else names)))
+        ax.set_yticks(
+            actions, list(map(str, actions if names is None else names)), parse_math=False
+        )
         ax.tick_params(axis="y", labelsize="x-small" if len(actions) > 10 else "medium")
     ax.set(xlim=(0, 1), ylim=(actions[-1] + 0.6, actions[0] - 0.6))
     ax.set(xlabel="share of walkers (orange: chosen)", ylabel="action")

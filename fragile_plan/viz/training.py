@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from fragile_plan.checks import check_choice
 from fragile_plan.errors import InvalidValueError
-from fragile_plan.viz._common import axes_or_new, count_along
+from fragile_plan.viz._common import add_legend, axes_or_new, count_along
 
 _CLOCKS = ("episodes", "seconds", "rounds")
 _RETURNS = {"episode.reward": "guided swarm", "test.reward": "network alone"}
@@ -41,10 +41,11 @@ def plot_training(
         points = np.array([(report[x], report[name]) for report in reports if name in report])
         ax.plot(*points.T, marker="." if len(points) < 30 else "", label=label)
     ax.set_ylabel(
-        "mean return" if of is None else next(iter(curves)) if len(curves) == 1 else "value"
+        "mean return" if of is None else next(iter(curves)) if len(curves) == 1 else "value",
+        parse_math=False,
     )
     if len(curves) > 1 or (curves and of is None):
-        ax.legend()
+        add_legend(ax)
     return ax
 
 
@@ -73,7 +74,7 @@ def plot_curriculum(agent: Any, ax: Axes | None = None, *, x: str = "episodes") 
     names = [task if isinstance(task, str) else f"task {task}" for task in tasks]
     ax.stackplot(times, weights, labels=names, alpha=0.85)
     ax.set(xlim=(times[0], times[-1]), ylim=(0, 1), ylabel="chance of being drawn")
-    ax.legend(loc="upper left", fontsize="small", reverse=True)
+    add_legend(ax, loc="upper left", fontsize="small", reverse=True)
     return ax
 
 

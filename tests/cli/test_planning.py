@@ -149,6 +149,7 @@ def test_ctrl_c_prints_and_saves_the_best_so_far():
     start = "import signal, runpy; signal.signal(signal.SIGINT, signal.default_int_handler); "
     start += "runpy.run_module('fragile_plan', run_name='__main__')"
     command = [sys.executable, "-c", start, *line.split(), "--out", "a.fmc"]
+    command += ["--option", "show_pbar=True"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         try:
             # The progress bar shows that the run has begun.

@@ -189,7 +189,7 @@ def test_a_wrong_id_gets_one_line_with_the_right_one(planner, task, fix):
 def test_an_atari_id_without_the_emulator_gets_the_install_command(planner, monkeypatch):
     monkeypatch.setitem(sys.modules, "ale_py", None)
     # Other tests may have registered the real games already.
-    with pytest.raises(ImportError, match=r"pip install .fragile_plan\[atari\]"):
+    with pytest.raises(ImportError, match=r"pip install ..\[atari\]"):
         planner("ALE/Unregistered-v5")
 
 

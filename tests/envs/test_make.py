@@ -84,10 +84,10 @@ def test_bad_input_gets_one_line_with_the_fix(env, options, error, message):
 
 def test_a_missing_extra_gives_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "ale_py", None)
-    with pytest.raises(MissingExtraError, match=r'pip install "fragile_plan\[atari\]"'):
+    with pytest.raises(MissingExtraError, match=r'pip install ..\[atari\]"'):
         make_env("ALE/NoSuchGame-v5")
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
-    with pytest.raises(MissingExtraError, match=r"fragile_plan\[mujoco\]"):
+    with pytest.raises(MissingExtraError, match=r"\.\[mujoco\]"):
         make_env("Ant-v5")
 
 

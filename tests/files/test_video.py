@@ -150,7 +150,7 @@ def test_what_cannot_be_written_is_refused_beforehand(tmp_path, monkeypatch):
         with pytest.raises(ValueError, match=message):
             check_video_path(path and tmp_path / path)
     monkeypatch.setitem(sys.modules, "imageio_ffmpeg", None)
-    with pytest.raises(MissingExtraError, match=r'pip install "fragile_plan\[viz\]"$'):
+    with pytest.raises(MissingExtraError, match=r'pip install "\.\[viz\]"$'):
         video.check_video_path("run.gif")
 
 

@@ -15,7 +15,7 @@ for name in learning.__all__:
     try:
         getattr(learning, name)
     except ImportError as error:
-        assert 'pip install "fragile_plan[learn]"' in str(error), error
+        assert 'pip install ".[learn]"' in str(error), error
         print(name)
 """
 

@@ -36,6 +36,8 @@ def breaks(old, new):
             yield f"{name} has moved"
         elif default is not None and now[name][2] is None:
             yield f"{name} has lost its default"
+        elif name == "show_pbar":  # By default a terminal still gets its bar, and a log file none.
+            continue
         elif "..." not in (default, now[name][2]) and default not in (None, now[name][2]):
             yield f"{name} defaults to {now[name][2]}, not {default}"
     known = {name for name, _, _ in old}

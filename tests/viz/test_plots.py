@@ -239,4 +239,6 @@ def test_matplotlib_is_imported_only_on_request_and_missed_in_one_line():
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stdout == "False\n"
-    assert done.stderr.endswith('matplotlib. Install it with: pip install "fragile_plan[viz]"\n')
+    assert done.stderr.endswith(
+        'matplotlib. In your clone of fragile_plan, run: pip install ".[viz]"\n'
+    )

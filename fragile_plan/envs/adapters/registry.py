@@ -5,14 +5,16 @@ import importlib.util
 import inspect
 import json
 import re
+import traceback
+from configparser import ConfigParser
 from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from fragile_plan.checks import check_float, check_int, check_option_names
+from fragile_plan.checks import check_bool, check_float, check_int, check_option_names
 from fragile_plan.envs.adapters.layers import comes_from, layers_of, time_limit_of
-from fragile_plan.errors import InvalidValueError, import_extra, missing_extra
+from fragile_plan.errors import InvalidValueError, how_to_install, import_extra, missing_extra
 
 # An Atari id means the plain emulator: `dt` skips frames, and chance is asked for by name.
 ATARI_DEFAULTS = {"frameskip": 1, "repeat_action_probability": 0.0, "obs_type": "ram"}
@@ -59,7 +61,7 @@ def _advice(name: str) -> str:
     if exact or close:
         return f"Did you mean {exact[0] if exact else newest[close[0]]!r}?"
     if not importlib.util.find_spec("ale_py"):
-        return 'If it is an Atari game, run: pip install "fragile_plan[atari]"'
+        return f"An Atari game needs ale_py. {how_to_install('atari')}"
     return "Import the package that registers it; gymnasium.pprint_registry() lists the ids."
 
 
@@ -84,7 +86,7 @@ def make_keywords(spec: EnvSpec, options: dict[str, Any]) -> dict[str, Any]:
         check_option_names(
             spec.id, options, known | ({"sticky_actions"} if is_atari(spec) else set())
         )
-    keywords = dict(options)
+    keywords = {name: _as_meant(creator, name, value) for name, value in options.items()}
     if keywords.get("render_mode") == "human":  # Planning opens no window.
         del keywords["render_mode"]
     if keywords.get("max_episode_steps") not in (None, -1):
@@ -98,6 +100,20 @@ def make_keywords(spec: EnvSpec, options: dict[str, Any]) -> dict[str, Any]:
     if "sticky_actions" in options or "repeat_action_probability" in options:
         keywords["repeat_action_probability"] = chance
     return ATARI_DEFAULTS | keywords
+
+
+def _as_meant(creator: Any, name: str, value: Any) -> Any:
+    """Catch text given for a switch or a number: any text counts as True, "no" included."""
+    parameter = isinstance(value, str) and inspect.signature(creator).parameters.get(name)
+    if not parameter:
+        return value
+    unhinted = parameter.annotation is parameter.empty
+    kind = type(parameter.default) if unhinted else parameter.annotation
+    if kind in (bool, "bool"):
+        return check_bool(name, ConfigParser.BOOLEAN_STATES.get(value.lower(), value))
+    if kind in (float, "float") or (re.fullmatch(r"-?\d+,\d+", value) and kind in (int, "int")):
+        raise InvalidValueError(f"{name}={value!r} is text: write a number, as 0.5 or 1000.")
+    return value
 
 
 def _keyword_names(creator: Any) -> set[str] | None:
@@ -122,8 +138,16 @@ def make_stock(spec: EnvSpec, keywords: dict[str, Any]) -> gymnasium.Env[Any, An
     """Call ``gymnasium.make``, turning its complaints into ours."""
     try:
         return gymnasium.make(spec, **keywords)
-    except (gymnasium.error.Error, AssertionError, KeyError) as error:
-        raise InvalidValueError(f"{spec.id} cannot be made with {keywords}: {error}") from error
+    except (ImportError, MemoryError, Warning):
+        raise
+    except Exception as error:
+        if not (keywords or isinstance(error, gymnasium.error.Error | AssertionError | KeyError)):
+            raise  # No option is to blame, so the traceback says most.
+        # A bare ``assert`` has no message, and a ``KeyError`` has only the key.
+        cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}".removesuffix(": ")
+        if isinstance(error, KeyError) or not str(error):
+            cause += f" at `{traceback.extract_tb(error.__traceback__)[-1].line}`"
+        raise InvalidValueError(f"{spec.id} cannot be made with {keywords}: {cause}") from error
 
 
 def guess_recipe(env: Any) -> dict[str, Any] | None:

@@ -11,7 +11,7 @@ from fragile_plan.envs.actions import ActionFormat, batch_size_of
 from fragile_plan.envs.base import Environment
 from fragile_plan.envs.robots.simulator import BatchData, Simulator
 from fragile_plan.errors import InvalidValueError
-from fragile_plan.pool.process import usable_cores
+from fragile_plan.limits import usable_cores
 from fragile_plan.states import StatesEnv, StatesModel
 
 # The numbers that one rollout may record, which keeps it to 32 MB however long a move is.

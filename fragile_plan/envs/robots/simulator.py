@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from fragile_plan.errors import InvalidValueError, MissingExtraError, import_extra
-from fragile_plan.pool.process import usable_cores
+from fragile_plan.limits import usable_cores
 
 
 class _Mujoco:
