@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
+from fragile_plan.envs.base import Environment
 from fragile_plan.errors import InvalidValueError
 from fragile_plan.models.base import whole_dts
 from fragile_plan.population.walkers import StepWalkers
@@ -39,6 +40,13 @@ class Decision(_Move):
         decision = self._replace(**changes)
         decision.actions = actions
         return decision
+
+    def for_user_of(self, env: Environment) -> "Decision":
+        """Return the decision with rows of ``Dict`` or ``Tuple`` actions as dicts or tuples."""
+        if not isinstance(env.action_space, spaces.Dict | spaces.Tuple):
+            return self
+        action = env.native_actions(np.asarray(self.action)[None])[0]
+        return self.with_plan(env.native_actions(self.actions), action=action)
 
 
 def ask_root_model(

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fragile_plan.control.budget import Budget
+from fragile_plan.envs.actions import are_legal
 from fragile_plan.envs.base import Environment
 from fragile_plan.states import StatesEnv, StatesModel
 
@@ -72,11 +73,7 @@ def play_out(
         actions = plans.actions[rows, move]
         going &= ~(states.oobs | states.terminals)
         if "action_masks" in states:
-            first = getattr(env.action_space, "start", 0)
-            column = np.clip(
-                actions.astype(np.int64) - first, 0, states["action_masks"].shape[1] - 1
-            )
-            going &= states["action_masks"][np.arange(len(rows)), column] != 0
+            going &= are_legal(env.action_space, states["action_masks"], actions)
         dts = plans.dts[rows, move] * going
         if not dts.any():
             break

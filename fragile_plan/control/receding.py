@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fragile_plan.control.budget import Budget
+from fragile_plan.envs.actions import are_legal
 from fragile_plan.envs.base import Environment
 from fragile_plan.models.dt import ConstantDt
 from fragile_plan.population.selection import Sparing
@@ -148,8 +149,8 @@ class RecedingSearch(PathSearch):
             actions, masks = walkers.model_states.actions, walkers.env_states.get("action_masks")
             rows = np.arange(0, walkers.n_walkers, walkers.group)
             if masks is not None:
-                start = getattr(self.env.action_space, "start", 0)
-                rows = rows[masks[rows, int(self._guide[self.depth]) - start] != 0]
+                guided = np.repeat(self._guide[self.depth][None], len(rows), axis=0)
+                rows = rows[are_legal(self.env.action_space, masks[rows], guided)]
             actions[rows] = self._guide[self.depth]
         return super()._allot()
 

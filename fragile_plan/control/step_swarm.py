@@ -86,7 +86,8 @@ class StepSwarm(Run):
             raise InvalidValueError(f"The episode is over ({self._over}). Call reset() first.")
         seconds = self.settings.max_seconds
         deadline = None if seconds is None else deadline_in(seconds - self.seconds)
-        decision = self.decision = self._controller.decide(self._root, self.epoch, deadline)
+        decision = self._controller.decide(self._root, self.epoch, deadline)
+        self.decision = decision.for_user_of(self.env)
         if isinstance(self._controller, Controller) and self.swarm.rolled_over:
             self._play_until_rollover()
         else:
@@ -122,12 +123,13 @@ class StepSwarm(Run):
             raise InvalidValueError("The episode has ended: reset the environment, then plan.")
         if not same_but_for_chance(self.env, root, self._root):
             self._controller.depart()
-        decision = self.decision = self._controller.decide(root, self.epoch, deadline)
+        decision = self._controller.decide(root, self.epoch, deadline)
+        self.decision = decision.for_user_of(self.env)
         self._controller.count_move(decision.dt)
         expected = self._controller.anticipate(decision)
         self._root = root if expected is None else expected
         self.epoch += 1
-        return in_kind_of(live_env, decision)
+        return in_kind_of(live_env, self.decision)
 
     def _play(self, action: np.ndarray, dt: int) -> None:
         """Make a move in the real episode."""

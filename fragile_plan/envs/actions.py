@@ -1,16 +1,42 @@
 """Casting a batch of moves to what an action space takes, and refusing illegal ones."""
 
+import copy
+import functools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from fragile_plan.errors import InvalidValueError
-from fragile_plan.states import StatesModel
+from fragile_plan.states import StatesModel, object_array
+
+_NESTED = spaces.Dict | spaces.Tuple
+
+
+def leaves_of(space: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    """Yield each space inside a ``Dict`` or ``Tuple``, with the keys that lead to it."""
+    if not isinstance(space, _NESTED):
+        yield path, space
+        return
+    for key, child in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+        yield from leaves_of(child, (*path, key))
+
+
+def value_at(value: Any, path: tuple[Any, ...]) -> Any:
+    """Return the part of ``value`` that the keys of one of its space's ``leaves_of`` lead to."""
+    for key in path:
+        value = value[key]
+    return value
 
 
 class ActionFormat:
-    """The type, shape and limits of the actions of the environment called ``owner``."""
+    """The type, shape and limits of the actions of the environment called ``owner``.
+
+    An action of a ``Dict`` or ``Tuple`` is one row: its leaves in order, flattened and joined.
+    """
+
+    _leaves: list[tuple[tuple[Any, ...], "ActionFormat"]] | None = None
 
     def __init__(self, space: Any, owner: str) -> None:
         self.space, self.owner = space, owner
@@ -25,19 +51,79 @@ class ActionFormat:
             low, high = 0, 1
         elif isinstance(space, spaces.Box):
             low, high = space.low, space.high
+        elif isinstance(space, _NESTED) and len(space):
+            self._leaves = [(path, ActionFormat(leaf, owner)) for path, leaf in leaves_of(space)]
+            low = np.concatenate([leaf.low.ravel() for _, leaf in self._leaves])
+            high = np.concatenate([leaf.high.ravel() for _, leaf in self._leaves])
+            space = low.astype(np.float64 if low.dtype.kind == "f" else np.int64)
         else:
             raise InvalidValueError(
-                f"{owner} has the action space {space!r}: use Discrete, Box, MultiDiscrete or "
-                "MultiBinary, through a gymnasium.ActionWrapper if need be."
+                f"{owner} has the action space {space!r}: use Discrete, Box, MultiDiscrete, "
+                "MultiBinary, or a Dict or Tuple of them, through an ActionWrapper if need be."
             )
         self.dtype = np.dtype(np.int64 if self.is_discrete else space.dtype)
         self.shape: tuple[int, ...] = tuple(space.shape)
         self.low = np.broadcast_to(low, self.shape).astype(self.dtype)
         self.high = np.broadcast_to(high, self.shape).astype(self.dtype)
 
+    @functools.cached_property
+    def whole(self) -> np.ndarray:
+        """(size,) whether each number of an action must be whole."""
+        leaves = [leaf for _, leaf in self._leaves or [((), self)]]
+        return np.repeat([x.dtype.kind != "f" for x in leaves], [x.low.size for x in leaves])
+
+    @functools.cached_property
+    def n_choices(self) -> int:
+        """The length of an action mask: a flag for each value of each whole number in turn."""
+        return sum(high - low + 1 for low, high in self._ranges.tolist())
+
+    @functools.cached_property
+    def _ranges(self) -> np.ndarray:
+        return np.stack([self.low.ravel(), self.high.ravel()], axis=1)[self.whole].astype(np.int64)
+
+    def as_mask(self, mask: Any) -> np.ndarray | None:
+        """Return a mask, flat or nested as for ``space.sample``, as (n_choices,), or else None."""
+        if isinstance(mask, dict) and self._leaves:
+            mask = tuple(value_at(mask, path) for path, x in self._leaves if x.n_choices)
+        flags = np.array(_joined(mask) if isinstance(mask, tuple) else mask, bool)
+        flags = flags if self.is_discrete else flags.ravel()
+        return flags if flags.shape == (self.n_choices,) else None
+
+    def allows(self, masks: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        """Return whether each of ``masks``, (n, n_choices), allows its row of ``actions``: (n,)."""
+        if masks.shape[1:] != (self.n_choices,):
+            return np.ones(len(actions), bool)
+        low, high = self._ranges.T
+        chosen = actions.reshape(len(actions), -1)[:, self.whole].astype(np.int64)
+        # An action outside its space is left for ``cast`` to name.
+        columns = np.clip(chosen, low, high) - high - 1 + np.cumsum(high - low + 1)
+        return np.take_along_axis(masks, columns, axis=1).all(axis=1)
+
+    def sample_legal(self, rng: np.random.Generator, mask: np.ndarray, action: Any) -> np.ndarray:
+        """Return ``action`` with each whole number drawn from those that ``mask`` allows."""
+        row, ends = np.array(action).ravel(), np.cumsum(np.diff(self._ranges) + 1)
+        axes = zip(np.flatnonzero(self.whole), np.split(mask, ends), strict=False)
+        for axis, flags in axes:
+            if flags.any():
+                row[axis] = self.low.flat[axis] + rng.choice(np.flatnonzero(flags))
+        return row.reshape(self.shape)
+
+    def row(self, action: Any) -> np.ndarray:
+        """Return one action, in the form that ``env.step`` takes or already a row, as an array."""
+        if not self._leaves or isinstance(action, np.ndarray):
+            return np.asarray(action)
+        try:
+            parts = [leaf.cast([value_at(action, path)]).ravel() for path, leaf in self._leaves]
+        except (LookupError, TypeError) as error:
+            raise self._illegal(action) from error
+        return np.concatenate(parts, dtype=self.dtype)
+
+    def _illegal(self, action: Any) -> InvalidValueError:
+        return InvalidValueError(f"{self.owner} got the action {action}: use one in {self.space}.")
+
     def cast(self, actions: Any) -> np.ndarray:
         """Return ``actions`` as (n, *shape) in the space's type."""
-        given = np.asarray(actions)
+        given = np.asarray([self.row(action) for action in actions] if self._leaves else actions)
         fits = given.shape[1:] == self.shape or given.size == len(given) == self.low.size * len(
             given
         )
@@ -53,18 +139,32 @@ class ActionFormat:
             with np.errstate(invalid="ignore", over="ignore"):
                 cast = given.astype(self.dtype)
         legal = (cast >= self.low) & (cast <= self.high)
-        if cast is not given and self.dtype.kind != "f":
-            legal &= cast == given
+        if self._leaves or (cast is not given and self.dtype.kind != "f"):
+            legal &= (np.floor(cast) == given) | ~self.whole.reshape(self.shape)
         if not legal.all():
-            action = given[np.argwhere(~legal)[0, 0]]
-            raise InvalidValueError(
-                f"{self.owner} got the action {action.tolist()}: use one in {self.space}."
-            )
+            raise self._illegal(given[np.argwhere(~legal)[0, 0]].tolist())
         return cast
 
     def each(self, actions: np.ndarray) -> list[Any]:
         """Return cast actions one by one, as copies that ``env.step`` is free to change."""
-        return actions.tolist() if self.is_discrete else list(actions.copy())
+        if not self._leaves:
+            return actions.tolist() if self.is_discrete else list(actions.copy())
+        ends = np.cumsum([leaf.low.size for _, leaf in self._leaves])
+        columns = [
+            leaf.each(block.astype(leaf.dtype).reshape(len(block), *leaf.shape))
+            for (_, leaf), block in zip(self._leaves, np.split(actions, ends, axis=1), strict=False)
+        ]
+        return [_nested(self.space, iter(values)) for values in zip(*columns, strict=True)]
+
+    def another(self, action: Any) -> Any:
+        """Return a copy of one of those, to pass again."""
+        return (
+            action if self.is_discrete else (copy.deepcopy if self._leaves else copy.copy)(action)
+        )
+
+    def native(self, actions: np.ndarray) -> np.ndarray:
+        """Return rows of a ``Dict`` or ``Tuple`` as (n,) objects, and other actions as they are."""
+        return object_array(self.each(self.cast(actions))) if self._leaves else actions
 
     def moves(self, model_states: StatesModel, n_walkers: int) -> tuple[np.ndarray, np.ndarray]:
         """Return each walker's action, (n, *shape), and its ``dt``, (n,) int64."""
@@ -91,7 +191,26 @@ class ActionFormat:
             return rng.integers(self.low, self.high, size, endpoint=True).astype(self.dtype)
         low = np.where(np.isfinite(self.low), self.low, np.minimum(self.high, 1.0) - 2.0)
         high = np.where(np.isfinite(self.high), self.high, np.maximum(low, -1.0) + 2.0)
-        return rng.uniform(low, high, size).astype(self.dtype)
+        whole = self.whole.reshape(self.shape)
+        draws = rng.uniform(low, high + whole, size)
+        return np.where(whole, np.floor(draws), draws).astype(self.dtype)
+
+
+def _nested(space: Any, values: Iterator[Any]) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {key: _nested(child, values) for key, child in space.items()}
+    return tuple(_nested(c, values) for c in space) if isinstance(space, _NESTED) else next(values)
+
+
+def _joined(mask: tuple[Any, ...]) -> np.ndarray:
+    parts = (_joined(p) if isinstance(p, tuple) else np.ravel(p) for p in mask if p is not None)
+    return np.concatenate([[], *parts])
+
+
+def are_legal(space: Any, masks: np.ndarray, actions: np.ndarray) -> np.ndarray:
+    """Return whether each of ``masks`` allows its row of ``actions``: (n,)."""
+    space = spaces.Discrete(masks.shape[1]) if space is None else space
+    return ActionFormat(space, "The environment").allows(masks, actions)
 
 
 def whole_dts(dts: Any) -> np.ndarray:

@@ -1,15 +1,37 @@
 """The contract between a swarm and a simulator."""
 
+import functools
+import threading
+import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from typing import Any, Self
+from collections.abc import Callable, Iterator
+from typing import Any, Self, TypeVar, cast
 
 import gymnasium
 import numpy as np
 
+from fragile_plan.envs.actions import are_legal
 from fragile_plan.envs.trajectory import Step, Trajectory
 from fragile_plan.errors import InvalidValueError
 from fragile_plan.states import StateDict, StatesEnv, StatesModel
+
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+# By the id of an environment. They are kept apart from it, since a lock cannot be copied.
+_LOCKS: dict[int, threading.RLock] = {}
+
+
+def exclusive(method: _Method) -> _Method:
+    """Let one thread at a time into an environment's methods that share a simulator or a buffer."""
+
+    @functools.wraps(method)
+    def locked(self: Any, *arguments: Any, **options: Any) -> Any:
+        if id(self) not in _LOCKS:
+            _LOCKS.setdefault(id(self), threading.RLock())
+            weakref.finalize(self, _LOCKS.pop, id(self), None)
+        with _LOCKS[id(self)]:
+            return method(self, *arguments, **options)
+
+    return cast(_Method, locked)
 
 
 class Environment(ABC):
@@ -49,8 +71,8 @@ class Environment(ABC):
         """Hold each walker's action for its ``dt``, and return where that leads.
 
         A walker stops early when it dies or ends. To have that counted, add the field
-        ``n_steps``, (n,): the steps really taken. Add ``action_masks``, (n, n_actions), to
-        restrict discrete actions.
+        ``n_steps``, (n,): the steps really taken. Add ``action_masks``, (n, n_choices), to
+        restrict discrete actions. What is returned may be overwritten by the next call.
         """
 
     def get_params_dict(self) -> StateDict:
@@ -94,6 +116,7 @@ class Environment(ABC):
         """Like ``capture``, but accept an environment whose physics differ, and leave them out."""
         return self.capture(live_env)
 
+    @exclusive
     def advance(self, model_states: StatesModel, env_states: StatesEnv, dts: np.ndarray) -> None:
         """Step a swarm's walkers in place. Override it only to save the copies made here.
 
@@ -106,11 +129,22 @@ class Environment(ABC):
         rows = np.flatnonzero(dts)
         if not len(rows):
             return
-        moves = model_states.take(rows)
-        moves.update(dt=dts[rows])
-        outcome = self.step(moves, env_states.take(rows))
+        moves, walkers = model_states.take(rows), env_states.take(rows)
+        moves.update(dt=self._legal_dts(moves, walkers, dts[rows]))
+        outcome = self.step(moves, walkers)
         env_states.put(rows, self.checked(outcome, len(rows)))
-        dts[rows] = outcome.get("n_steps", dts[rows])
+        dts[rows] = outcome.get("n_steps", moves.dt)
+
+    def _legal_dts(self, moves: StatesModel, walkers: StatesEnv, dts: np.ndarray) -> np.ndarray:
+        """Cut ``dts`` short where a mask comes to forbid the action, found by single steps."""
+        rows, held = np.arange(len(dts)), 0
+        while "action_masks" in walkers and (going := dts[rows] > (held := held + 1)).any():
+            rows, step = rows[going], moves.take(rows[going])
+            step.update(dt=np.ones(len(rows), np.int64))
+            walkers = self.checked(self.step(step, walkers.take(going)), len(rows))
+            legal = are_legal(self.action_space, walkers.per_walker("action_masks"), step.actions)
+            dts[rows[~legal | walkers.oobs | walkers.terminals]] = held
+        return dts
 
     def advance_segment(
         self, env_states: StatesEnv, actions: np.ndarray, dts: np.ndarray
@@ -134,12 +168,10 @@ class Environment(ABC):
         for move in range(dts.shape[1]):
             going &= ~(env_states.oobs | env_states.terminals)
             played, steps = np.ascontiguousarray(actions[:, move]), dts[:, move] * going
-            if "action_masks" in env_states and isinstance(space, gymnasium.spaces.Discrete):
-                rows = np.flatnonzero(steps)
-                masks = env_states.per_walker("action_masks")
-                choices = played.reshape(n)[rows] - space.start
-                known = (choices >= 0) & (choices < masks.shape[1])  # ``advance`` names the others.
-                going[rows[known]] = masks[rows[known], choices[known].astype(np.intp)]
+            if "action_masks" in env_states:
+                going &= are_legal(space, env_states.per_walker("action_masks"), played) | (
+                    steps == 0
+                )
                 steps *= going
             if (moved := steps > 0).any():
                 moves = StatesModel._of(n, {"actions": played, "dt": np.maximum(steps, 1)})
@@ -164,12 +196,12 @@ class Environment(ABC):
         return None
 
     def checked(self, outcome: StatesEnv, batch_size: int) -> StatesEnv:
-        """Return what ``reset`` or ``step`` gave in the standard types, without ``n_steps``."""
+        """Return a copy of what ``reset`` or ``step`` gave, in standard types, less ``n_steps``."""
         if not isinstance(outcome, StatesEnv) or outcome.n != batch_size:
             raise InvalidValueError(
                 f"{self.name} returned {outcome!r}: return a StatesEnv of {batch_size} walkers."
             )
-        fields = {name: array for name, array in outcome.items() if name != "n_steps"}
+        fields = {name: array.copy() for name, array in outcome.items() if name != "n_steps"}
         for name, dtype in (("rewards", np.float64), ("oobs", bool), ("terminals", bool)):
             array = fields[name]
             if array.size != len(array) or array.dtype.kind not in "biuf":
@@ -181,14 +213,21 @@ class Environment(ABC):
             fields[name] = array.reshape(-1).astype(dtype, copy=False)
         return StatesEnv._of(batch_size, fields)
 
+    @exclusive
     def act(self, env_states: StatesEnv, action: Any, dt: int) -> tuple[StatesEnv, int]:
         """Play one move of the real episode. Return the new walker and the steps taken.
 
         It differs from ``step`` only where looking ahead is more cautious than the episode
         itself: a lost Atari life kills a walker, but the game goes on.
         """
-        outcome = self.step(StatesModel(1, actions=np.asarray(action)[None], dt=dt), env_states)
-        return self.checked(outcome, 1), int(outcome.get("n_steps", [dt])[0])
+        move = StatesModel(1, actions=np.asarray(action)[None])
+        move.update(dt=self._legal_dts(move, env_states, np.array([dt])))
+        outcome = self.step(move, env_states)
+        return self.checked(outcome, 1), int(outcome.get("n_steps", move.dt)[0])
+
+    def native_actions(self, actions: np.ndarray) -> np.ndarray:
+        """Return a swarm's actions as the user's simulator takes them, such as dicts for rows."""
+        return actions
 
     def timed_out(self, model_states: StatesModel, env_states: StatesEnv) -> np.ndarray:
         """Of moves that turn terminal at ``max_episode_steps``, return which reach no goal: (n,).
@@ -202,7 +241,7 @@ class Environment(ABC):
 
         Adapters play it on a fresh stock environment, with no state restored.
         """
-        state = self.reset(1, seed=seed)
+        state = self.checked(self.reset(1, seed=seed), 1)
         rewards = np.zeros(len(dts))
         for move, (action, dt) in enumerate(zip(actions, dts, strict=True)):
             state, _ = self.act(state, action, int(dt))

@@ -143,9 +143,9 @@ class _Check:
         if self.format is None:
             return StatesModel(actions=self.rng.integers(0, 2, _WALKERS), dt=dts)
         actions = self.format.sample(self.rng, _WALKERS)
-        if "action_masks" in walkers and self.format.is_discrete:
-            masks = walkers.per_walker("action_masks")
-            actions = self.format.low + np.argmax(self.rng.random(masks.shape) + masks, axis=1)
+        if "action_masks" in walkers:
+            for row, mask in enumerate(walkers.per_walker("action_masks")):
+                actions[row] = self.format.sample_legal(self.rng, mask, actions[row])
             dts[:] = 1  # A held action may stop being legal.
         return StatesModel(actions=actions, dt=dts)
 

@@ -83,7 +83,7 @@ def _call(factory: Callable[[], Any]) -> Any:
 def _adapt(
     env: Any, factory: Callable[[], Any] | None, is_dead: IsDead, general: bool
 ) -> Environment:
-    blueprint, name = Blueprint(env, factory), _name_of(env)
+    blueprint, name = Blueprint(env, factory, callable(is_dead)), _name_of(env)
     if is_dead is None and not general and (twin := compiled_twin(env, blueprint, name)):
         return twin
     if is_dead is None and not general and (robot := native_twin(env, blueprint, name)):

@@ -10,7 +10,7 @@ import numpy as np
 
 from fragile_plan.checks import check_int
 from fragile_plan.envs._shares import Kept, Share, is_opaque, split
-from fragile_plan.envs.base import Environment
+from fragile_plan.envs.base import Environment, exclusive
 from fragile_plan.envs.make import make_env
 from fragile_plan.errors import InvalidValueError
 from fragile_plan.limits import MAX_WORKERS, usable_cores
@@ -92,6 +92,7 @@ class PooledEnv(Environment):
     name: Any = _Delegate()
     frames_per_second: Any = _Delegate()
     unwrapped: Any = _Delegate()
+    native_actions: Any = _Delegate()
 
     def __init__(self, env: Any, n_workers: int | None, timeout: float | None) -> None:
         self._n_workers = (
@@ -148,6 +149,7 @@ class PooledEnv(Environment):
         self._check_segment(env_states, actions, dts)
         return self._advance(actions.__getitem__, env_states, dts, dts.sum(axis=1))
 
+    @exclusive
     def _advance(
         self,
         moves_at: Callable[[np.ndarray], _Moves],
@@ -183,6 +185,7 @@ class PooledEnv(Environment):
             self._kept = []
         return rewards
 
+    @exclusive
     def _run(self, tasks: list[Any], costs: list[float]) -> list[Any]:
         if self._pool is None:
             self._pool = self._new_pool()

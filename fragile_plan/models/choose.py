@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from fragile_plan.envs.actions import ActionFormat
 from fragile_plan.errors import InvalidValueError
-from fragile_plan.models.base import Model
+from fragile_plan.models.base import KeyedModel, Model
 from fragile_plan.models.continuous import ContinuousUniform, CorrelatedContinuous, NormalContinuous
 from fragile_plan.models.discrete import (
     DISCRETE_SPACES,
@@ -14,6 +15,7 @@ from fragile_plan.models.discrete import (
     HeldDiscrete,
     SpreadDiscrete,
 )
+from fragile_plan.models.joint import JointModel
 
 # More whole numbers than this are taken to be a picture.
 _LARGEST_BOARD = 1024
@@ -22,7 +24,7 @@ _LARGEST_BOARD = 1024
 def make_model(model: Any, env: Any, hold_actions: bool) -> Model:
     """Return ``model``, what it builds from ``env`` if it is a function, or a default for None."""
     if model is None:
-        return _default_model(env, hold_actions)
+        return _default_model(env, env.action_space, hold_actions)
     built = model(env) if callable(model) and not isinstance(model, Model) else model
     if not isinstance(built, Model):
         raise InvalidValueError(
@@ -49,8 +51,19 @@ def _is_symbolic(space: Any) -> bool:
     return space is not None
 
 
-def _default_model(env: Any, hold_actions: bool) -> Model:
-    space = env.action_space
+def _default_model(env: Any, space: Any, hold_actions: bool) -> KeyedModel:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        rows = ActionFormat(space, env.name)
+        kinds: Any = (rows.whole, np.int64), (~rows.whole, np.float64)
+        boxes = [
+            (
+                axes,
+                spaces.Box(rows.low[axes].astype(kind), rows.high[axes].astype(kind), dtype=kind),
+            )
+            for axes, kind in kinds
+            if axes.any()
+        ]
+        return JointModel(rows, [(a, _default_model(env, box, hold_actions)) for a, box in boxes])
     if isinstance(space, spaces.Box) and space.dtype.kind in "iu":
         space = _as_choices(space, env.name)
     if hold_actions and is_puzzle(env):
@@ -63,7 +76,7 @@ def _default_model(env: Any, hold_actions: bool) -> Model:
         return ContinuousUniform(space) if space.is_bounded() else NormalContinuous(space)
     raise InvalidValueError(
         f"{env.name} has action_space={space!r}, for which there is no default model. Use a "
-        "Discrete, MultiDiscrete, MultiBinary or Box space, or pass model=."
+        "Discrete, MultiDiscrete, MultiBinary, Box, Dict or Tuple space, or pass model=."
     )
 
 

@@ -50,8 +50,17 @@ class DiscreteUniform(KeyedModel):
         self._make_legal(key, env_states, moves)
 
     def _make_legal(self, key: int, env_states: StatesEnv | None, moves: StatesModel) -> None:
-        if env_states is not None and not self._shape and "action_masks" in env_states:
-            draw_legal(key, self._start, env_states.per_walker("action_masks"), moves.actions)
+        if env_states is None or "action_masks" not in env_states:
+            return
+        masks = env_states.per_walker("action_masks")
+        if not self._shape:
+            draw_legal(key, self._start, masks, moves.actions)
+        elif masks.shape[1:] == (self._counts.sum(),):
+            keys = np.random.default_rng([key, 2]).integers(2**63, size=len(self._counts)).tolist()
+            axes = moves.actions.reshape(moves.n, -1).T
+            parts = np.split(masks, self._counts.cumsum(), axis=1)
+            for arguments in zip(keys, self._starts.tolist(), parts, axes, strict=False):
+                draw_legal(*arguments)
 
     def _draw_any(self, key: int, moves: StatesModel) -> None:
         if self._shape:

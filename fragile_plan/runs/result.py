@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from fragile_plan.envs.adapters.values import same
 from fragile_plan.envs.base import Environment
 from fragile_plan.envs.make import from_recipe, make_env
 from fragile_plan.envs.trajectory import Trajectory
@@ -46,7 +47,7 @@ class Result:
 
     Attributes:
         reward: The plan's return, or its last reward if rewards were not accumulated.
-        actions: (moves, ...) in the action space's type.
+        actions: (moves, ...) in the action space's type; dicts or tuples for such a space.
         dts: (moves,) simulator steps for which each is held.
         observation: Where the plan ends.
         n_samples: Simulator steps spent searching.
@@ -163,6 +164,8 @@ class Result:
         compared = _STORED.keys() - {"seconds", "n_replayed"}
         return all(
             np.array_equal(ours, theirs, equal_nan=ours.dtype.kind == "f")
+            if isinstance(ours, np.ndarray) and ours.dtype != object
+            else same(ours, theirs)
             if isinstance(ours, np.ndarray)
             else ours == theirs
             for ours, theirs in ((getattr(self, name), getattr(other, name)) for name in compared)

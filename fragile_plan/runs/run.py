@@ -338,7 +338,7 @@ def _as_played(actions: np.ndarray, env: Environment) -> np.ndarray:
     """Return a plan's ``actions`` in the action space's type, unless that would change the plan."""
     space = env.action_space
     if space is None or space.dtype is None or space.shape is None:
-        return actions
+        return env.native_actions(actions)
     if actions.size != len(actions) * np.prod(space.shape):
         return actions
     cast = actions.astype(space.dtype)

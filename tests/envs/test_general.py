@@ -255,11 +255,12 @@ def test_a_task_that_reads_stale_mujoco_data_is_copied_whole():
 
     class Stale(hopper.HopperEnv):
         def step(self, action):
-            before = float(self.data.cvel.sum())
+            before = float(self.data.qfrc_passive.sum())
             observation, _, *rest = super().step(action)
             return observation, before, *rest
 
-    env = make_env(Stale())
+    with pytest.warns(UserWarning, match="MB, most of all for its simulator's data.*get_state"):
+        env = make_env(Stale())
     assert env.method == "mujoco data"
     assert_follows(env, Stale(), 10)
 

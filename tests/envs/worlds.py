@@ -240,7 +240,7 @@ def assert_follows(env, stock, n_moves, *, seed=3, dt=1, policy=None):
         assert (walker.oobs[0] or walker.terminals[0]) == ended
         if ended:
             break
-        assert taken == dt
+        assert taken == dt or not walker.action_masks[0, action]
     return path[-1]
 
 

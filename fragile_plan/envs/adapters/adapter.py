@@ -10,16 +10,23 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from fragile_plan.envs.actions import ActionFormat
+from fragile_plan.envs.actions import ActionFormat, batch_size_of
 from fragile_plan.envs.adapters import registry
 from fragile_plan.envs.adapters.blueprint import Blueprint
-from fragile_plan.envs.adapters.layers import Settings, all_layers, comes_from, identical, layers_of
+from fragile_plan.envs.adapters.graph import are_alike
+from fragile_plan.envs.adapters.layers import (
+    Settings,
+    all_layers,
+    comes_from,
+    is_patched,
+    layers_of,
+)
 from fragile_plan.envs.adapters.plangym import as_gymnasium
 from fragile_plan.envs.adapters.rendering import picture_of
-from fragile_plan.envs.base import Environment
+from fragile_plan.envs.base import Environment, exclusive
 from fragile_plan.envs.trajectory import Step, Trajectory
 from fragile_plan.errors import InvalidValueError
-from fragile_plan.states import StatesEnv
+from fragile_plan.states import StatesEnv, StatesModel
 
 _NUMBERS = (float, int, np.float32, np.integer)
 IsDead = bool | Callable[[Any, float, dict[str, Any]], bool] | None
@@ -78,15 +85,18 @@ class Adapter(Environment):
         yield -1, (env.reset(seed=int(seed))[0], 0.0, False, False)
         for move, (action, dt) in enumerate(plan):
             for _ in range(dt):
-                given = action if self._actions.is_discrete else action.copy()
-                seen, reward, terminated, truncated, _ = env.step(given)
+                seen, reward, terminated, truncated, _ = env.step(self._actions.another(action))
                 yield move, (seen, as_reward(reward, self.name), terminated, truncated)
                 if terminated or truncated:
                     return
 
+    def native_actions(self, actions: np.ndarray) -> np.ndarray:
+        return self._actions.native(actions)
+
+    @exclusive
     def replay(self, seed: int, actions: np.ndarray, dts: np.ndarray) -> np.ndarray:
         rewards = np.zeros(len(dts))
-        with self._blueprint.borrowed() as env:
+        with self._blueprint.borrowed(independent=True) as env:
             for move, (_, reward, *_) in self._play(env, seed, actions, dts):
                 if move >= 0:
                     rewards[move] += reward
@@ -96,7 +106,7 @@ class Adapter(Environment):
         with self._blueprint.borrowed() as env:
             # An environment may write each observation over the last.
             steps = [copy.deepcopy(step) for _, step in self._play(env, seed, actions, dts)]
-        return Trajectory.of(steps, self._actions.cast(actions), dts)
+        return Trajectory.of(steps, self.native_actions(self._actions.cast(actions)), dts)
 
     def stock_copy(self) -> Any:
         """Return a new copy of the Gymnasium environment."""
@@ -125,19 +135,24 @@ class Adapter(Environment):
             return None
         with self._blueprint.borrowed() as env:
             recipe = registry.guess_recipe(env)
-            if recipe is None:
+            if recipe is None or any(is_patched(type(layer)) for layer in layers_of(env)):
                 return None
             spec = registry.find_spec(recipe["id"])
             try:
                 stock = registry.make_stock(spec, registry.make_keywords(spec, recipe["options"]))
-            except InvalidValueError:  # JSON turned a tuple into a list, say.
+            except InvalidValueError:  # Its constructor changed an option in place, say.
                 return None
-            return recipe if identical(stock, env) else None
+            if Settings(stock).difference(env):
+                return None
+            for each in (stock, env):
+                each.reset(seed=0)
+            return recipe if are_alike(stock, env) else None
 
     @functools.cached_property
     def _settings(self) -> Settings:
         return Settings(self._blueprint.build())
 
+    @exclusive
     def capture(self, live_env: Any) -> StatesEnv:
         env = self._checked_live(live_env)
         if difference := self._difference(env):
@@ -147,6 +162,7 @@ class Adapter(Environment):
             raise self._not_planned_for(difference, fix)
         return self._read_started(env, approximate=False)
 
+    @exclusive
     def capture_state(self, live_env: Any) -> StatesEnv:
         env = self._checked_live(live_env)
         if misfit := self._misfit(layers_of(env)):
@@ -192,6 +208,30 @@ class Adapter(Environment):
 
     def _not_reset(self) -> InvalidValueError:
         return InvalidValueError(f"The live {self.name} has no episode yet: call its reset first.")
+
+
+class Stepwise(Adapter):
+    """An adapter that steps its walkers one by one, and ends a held action that turns illegal."""
+
+    @abstractmethod
+    def _step_all(
+        self, states: list[Any], actions: np.ndarray, dts: np.ndarray, cautious: bool
+    ) -> StatesEnv:
+        """Move each state. Looking ahead is ``cautious``, and the real episode is not."""
+
+    def _legal_dts(self, moves: StatesModel, walkers: StatesEnv, dts: np.ndarray) -> np.ndarray:
+        return dts
+
+    def step(self, model_states: StatesModel, env_states: StatesEnv) -> StatesEnv:
+        n = batch_size_of(model_states, env_states.n)
+        actions, dts = self._actions.moves(model_states, n)
+        return self._step_all(self._states_of(env_states, n), actions, dts, cautious=True)
+
+    def act(self, env_states: StatesEnv, action: Any, dt: int) -> tuple[StatesEnv, int]:
+        move = StatesModel(1, actions=self._actions.row(action)[None], dt=dt)
+        actions, dts = self._actions.moves(move, 1)
+        outcome = self._step_all(self._states_of(env_states, 1), actions, dts, cautious=False)
+        return self.checked(outcome, 1), int(outcome["n_steps"][0])
 
 
 def as_reward(reward: Any, owner: str) -> float:

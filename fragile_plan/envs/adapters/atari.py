@@ -7,31 +7,41 @@ import gymnasium
 import numpy as np
 
 from fragile_plan.checks import check_int, check_seed
-from fragile_plan.envs.actions import ActionFormat, batch_size_of
-from fragile_plan.envs.adapters.adapter import Adapter, IsDead
+from fragile_plan.envs.actions import ActionFormat
+from fragile_plan.envs.adapters.adapter import Adapter, IsDead, Stepwise
 from fragile_plan.envs.adapters.blueprint import Blueprint
 from fragile_plan.envs.adapters.emulator import ROLL_OVER, Emulator
-from fragile_plan.envs.adapters.layers import Settings, layers_of, time_limit_of
+from fragile_plan.envs.adapters.layers import (
+    Settings,
+    is_stock,
+    layers_of,
+    native_settings,
+    time_limit_of,
+)
+from fragile_plan.envs.base import exclusive
 from fragile_plan.states import StatesEnv, StatesModel, object_array
 
 FRAMES_PER_DECISION = 15
 SAMPLES_PER_STEP = 100
+# With other settings, a state may depend on the frames before it. The general adapter finds out.
+_ORDINARY = {"frame_skip": 1, "color_averaging": False, "truncate_on_loss_of_life": False}
 _OBSERVERS = {"ram": "getRAM", "rgb": "getScreenRGB", "grayscale": "getScreenGrayscale"}
 
 
 def is_bare_atari(env: Any) -> bool:
     """Return whether ``env`` is a joystick game with a fixed frameskip and at most a time limit."""
-    *wrappers, game = layers_of(env)
+    game = layers_of(env)[-1]
     return (
         (type(game).__module__, type(game).__name__) == ("ale_py.env", "AtariEnv")
-        and [type(wrapper) for wrapper in wrappers] in ([], [gymnasium.wrappers.TimeLimit])
+        and is_stock(env)
+        and native_settings(game.ale).items() >= _ORDINARY.items()
         and isinstance(game._frameskip, int)
         and isinstance(game.action_space, gymnasium.spaces.Discrete)
         and isinstance(game.observation_space, gymnasium.spaces.Box)
     )
 
 
-class Atari(Adapter):
+class Atari(Stepwise):
     """A state is the pair of the emulator's state and the steps played.
 
     Looking ahead, a lost life kills a walker, and so does a score that rolls over, which the field
@@ -86,6 +96,7 @@ class Atari(Adapter):
             rolled_over=np.zeros(batch_size, bool),
         )
 
+    @exclusive
     def reset(self, batch_size: int = 1, *, seed: int | None = None) -> StatesEnv:
         batch_size, seed = check_int("batch_size", batch_size), check_seed(seed)
         if self._start is None or self._start[0] != seed:
@@ -94,16 +105,7 @@ class Atari(Adapter):
             self._start = seed, (self._game.ale.save(), 0), observation
         return self._walkers_at(self._start[1], self._start[2], batch_size)
 
-    def step(self, model_states: StatesModel, env_states: StatesEnv) -> StatesEnv:
-        n = batch_size_of(model_states, env_states.n)
-        actions, dts = self._actions.moves(model_states, n)
-        return self._step_all(self._states_of(env_states, n), actions, dts, cautious=True)
-
-    def act(self, env_states: StatesEnv, action: Any, dt: int) -> tuple[StatesEnv, int]:
-        actions, dts = self._actions.moves(StatesModel(1, actions=np.asarray([action]), dt=dt), 1)
-        outcome = self._step_all(self._states_of(env_states, 1), actions, dts, cautious=False)
-        return self.checked(outcome, 1), int(outcome["n_steps"][0])
-
+    @exclusive
     def timed_out(self, model_states: StatesModel, env_states: StatesEnv) -> np.ndarray:
         limit, self._step_limit = self._step_limit, 2**62
         try:
@@ -111,6 +113,7 @@ class Atari(Adapter):
         finally:
             self._step_limit = limit
 
+    @exclusive
     def _step_all(
         self, states: list[Any], actions: np.ndarray, dts: np.ndarray, cautious: bool
     ) -> StatesEnv:
@@ -169,6 +172,7 @@ class Atari(Adapter):
         reseeded = self._game.ale.reseeded
         return self._reseed_each(env_states, seeds, lambda s, seed: (reseeded(s[0], seed), s[1]))
 
+    @exclusive
     def draw(self, state: Any) -> np.ndarray | None:
         self._present = None
         self._game.ale.restore(state[0])

@@ -1,18 +1,32 @@
 """Private copies of a Gymnasium environment, in this process or another.
 
 ``copy.deepcopy`` will not do: it rebuilds an ``EzPickle`` environment from its constructor's
-arguments, losing every later change, and it fails on an open window.
+arguments, losing every later change. It leaves functions reading the original, and it fails on an
+open window.
 """
 
 import contextlib
 import copy
 import itertools
-from collections.abc import Callable, Iterator
+import types
+import weakref
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import numpy as np
+import gymnasium
 from gymnasium.utils import EzPickle
 
+from fragile_plan.envs.adapters.freezing import is_ordinary
+from fragile_plan.envs.adapters.graph import (
+    ABSENT,
+    are_alike,
+    describe,
+    differences,
+    is_inert,
+    is_library,
+    parts_of,
+    walk,
+)
 from fragile_plan.envs.adapters.layers import (
     all_layers,
     assigned_by,
@@ -20,10 +34,19 @@ from fragile_plan.envs.adapters.layers import (
     is_drawing,
     layers_of,
     link_name,
+    native_settings,
+    only_counts,
     only_watches,
     state_owner,
     tables_of,
 )
+from fragile_plan.envs.adapters.ties import Recorder, Tie, members_of, tied_methods, view_into
+from fragile_plan.envs.adapters.values import is_plain, same
+from fragile_plan.errors import InexactEnvironmentError
+
+# A Monitor that stays in a copy writes no file, and lets it be reset at any time.
+_MUTED = {"results_writer": None, "allow_early_resets": True}
+_SETTERS = {float: "setFloat", int: "setInt", bool: "setBool", str: "setString"}
 
 
 class _Layer:
@@ -35,8 +58,23 @@ class _Layer:
         self.uncopyable: list[str] = []
         # Large and never changed, so all copies share one.
         self.tables: set[str] = set()
-        # Attributes that are views of another: name to (other name, offset, strides).
-        self.views: dict[str, tuple[str, int, tuple[int, ...]]] = {}
+        # For each attribute that cannot be copied, its `native_settings`.
+        self.settings: dict[str, dict[str, Any]] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Another process imports the class anew, without what was assigned to it here.
+        values = {name: getattr(self.kind, name, ABSENT) for name in dir(self.kind)}
+        data = {k: v for k, v in values.items() if is_plain(v) or type(v) is list}
+        return vars(self) | {"on_class": {k: v for k, v in data.items() if k[:2] != "__"}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"settings": {}} | state)
+        for name, value in vars(self).pop("on_class", {}).items():
+            if not same(value, getattr(self.kind, name, ABSENT)):
+                self.attributes.setdefault(name, value)
+        for name, (owner, *place) in vars(self).pop("views", {}).items():  # File version 1.
+            view, memory = self.attributes[name], self.attributes[owner]
+            self.attributes[name] = Tie(view_into, memory, None, view.shape, view.dtype, *place)
 
 
 class Blueprint:
@@ -44,35 +82,63 @@ class Blueprint:
 
     Args:
         env: It is only read.
-        factory: Builds an equal environment. Used only if ``env`` cannot be copied.
+        factory: Builds an equal environment, to check copies against or to take their place.
+        watched: Whether the caller reads ``info``.
 
     Attributes:
         shared: Attributes that nothing can copy, which the copies share with ``env``.
+        shared_values: What their functions use but do not own.
+        losses: What an object's own way of being copied left out or changed.
     """
 
-    def __init__(self, env: Any, factory: Callable[[], Any] | None = None) -> None:
-        stack = layers_of(env)
-        self._layers = [_Layer(type(layer)) for layer in stack]
-        memo: dict[int, Any] = {}
-        records = iter(reversed(self._layers))
-        for layer in reversed(all_layers(env)):
-            link = link_name(layer)
-            watcher = link is not None and only_watches(layer)
-            memo[id(layer)] = memo[id(layer.env)] if watcher else next(records)
+    shared_values: Sequence[Any] = ()
+    losses: Sequence[str] = ()
+    _watched = False
+    # The factory and what it first built. They stay in this process.
+    _witness: tuple[Callable[[], Any], Any] | None = None
+
+    def __init__(
+        self, env: Any, factory: Callable[[], Any] | None = None, watched: bool = False
+    ) -> None:
+        stack, chain = layers_of(env), all_layers(env)
+        owned = {id(value): value for _, value in walk(((), layer) for layer in stack)}
+        owned |= {id(layer): layer for layer in chain}
+        methods = {id(layer): dict(tied_methods(layer, owned)) for layer in stack}
+        self._watched = watched or any(map(_is_users_function, owned.values()))
+        layers = _kept(chain, self._watched)
+        layers += [v for v in owned.values() if _is_layer(v) and not any(v is x for x in chain)]
+        self._layers = [_Layer(type(layer)) for layer in layers]
+        memo = {id(layer): record for layer, record in zip(layers, self._layers, strict=True)}
+        for layer in reversed(chain):
+            if id(layer) not in memo:
+                memo[id(layer)] = memo[id(layer.env)]
+        recorder = Recorder(owned, memo)
         self.shared: list[str] = []
-        self._original = None
-        for layer, record in zip(stack, self._layers, strict=True):
-            for name, value in vars(layer).items():
-                self._record(record, name, value, memo)
+        self.shared_values, self._factory, self._original = recorder.shared, None, None
+        for layer, record in zip(layers, self._layers, strict=True):
+            for name, value in (vars(layer) | methods.get(id(layer), {}) | _muting(layer)).items():
+                self._record(record, name, value, recorder)
             record.tables = tables_of(layer)
-            record.views = _views_in(vars(layer))
-        self._factory = factory if self.shared else None
-        if self._factory is not None:
-            self._layers, self.shared = [], []
+        leak = None if self.shared else self._leak(chain)
+        if factory is not None and (self.shared or leak):
+            self.use_factory(factory)
         elif self.shared and (owner := state_owner(stack)) is not None:
             self._original = stack[owner]
+        elif factory is not None and not any(map(_shows_or_writes, chain)):
+            self._witness = factory, env
+        if leak and (factory is None or all_layers(self.build())[-1] is chain[-1]):
+            raise InexactEnvironmentError(
+                f"A copy of {type(chain[-1]).__name__} would still read the original, through "
+                f"{leak}. Reach it through self, or pass a function that builds all of it anew."
+            )
+        if self.is_cheap and not self._witness and any(map(_copies_itself, owned.values())):
+            found = differences(stack, layers_of(self.build()))
+            self.losses = [describe(stack, path) for path, ours, _ in found if ours is not ABSENT]
 
-    def _record(self, record: _Layer, name: str, value: Any, memo: dict[int, Any]) -> None:
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_witness": None}
+
+    def _record(self, record: _Layer, name: str, value: Any, recorder: Recorder) -> None:
         if is_drawing(value) and name in assigned_by(record.kind):  # Rendering makes it anew.
             if name not in assigned_by(record.kind, constructors=True):
                 return
@@ -84,18 +150,39 @@ class Blueprint:
             value.viewer, value._viewers = None, {}
         elif name in ("render_mode", "_render_mode") and value == "human":
             value = None
-        n_known = len(memo)
         try:
-            if comes_from(value, "Box2D"):  # A failed copy of it complains when it is collected.
-                raise TypeError(name)
-            record.attributes[name] = copy.deepcopy(value, memo)
-        except (TypeError, ValueError, RuntimeError, AttributeError, copy.Error):
-            while len(memo) > n_known:  # Forget what was left half built.
-                memo.popitem()
+            record.attributes[name] = recorder.copy(value)
+        except copy.Error:
             record.uncopyable.append(name)
+            record.settings[name] = native_settings(value)
             if not issubclass(record.kind, EzPickle):
                 record.attributes[name] = value
                 self.shared.append(f"{record.kind.__name__}.{name}")
+
+    def _leak(self, originals: list[Any]) -> str | None:
+        """Return the way by which the record, or the code of a class in it, reaches a layer."""
+
+        def parts(value: Any) -> Any:
+            kind, held = type(value), parts_of(value) or {}
+            if kind is _Layer:
+                kind, held = value.kind, value.attributes
+                held = {k: v for k, v in held.items() if k not in value.tables}
+            members = members_of(kind) if kind is not Tie else ()
+            outer = {name: getattr(kind, name) for name, _ in members if name in held}
+            code = {f.__qualname__: f for name, f in members if outer.get(name) is not f}
+            return {**held, **code} if code else held
+
+        ids = set(map(id, originals))
+        for path, value in walk((((), record) for record in self._layers), parts=parts):
+            if id(value) in ids:
+                return " > ".join(key for key in path if isinstance(key, str))
+        return None
+
+    def use_factory(self, factory: Callable[[], Any] | None = None) -> None:
+        """From now on, have the factory build every copy."""
+        self._factory = self._witness[0] if self._witness else factory
+        self._layers, self.shared, self._witness = [], [], None
+        self.shared_values = self.losses = ()
 
     @property
     def is_cheap(self) -> bool:
@@ -103,9 +190,9 @@ class Blueprint:
         return self._factory is None and not self.shared
 
     def build(self) -> Any:
-        """Return a new copy, with no wrapper that only watches."""
+        """Return a new copy, without the wrappers whose absence nothing could notice."""
         if self._factory is not None:
-            return _without_watchers(self._factory())
+            return _without_watchers(self._factory(), self._watched)
         stack = [_blank(record) for record in self._layers]
         memo = {id(record): layer for record, layer in zip(self._layers, stack, strict=True)}
         for record, layer in zip(self._layers, stack, strict=True):
@@ -113,10 +200,21 @@ class Blueprint:
             for name, value in record.attributes.items():
                 as_is = name in record.uncopyable or name in record.tables
                 held[name] = value if as_is else copy.deepcopy(value, memo)
-            for name, (owner, offset, strides) in record.views.items():
-                view = held[name]
-                held[name] = np.ndarray(view.shape, view.dtype, held[owner], offset, strides)
+            for name, settings in record.settings.items():
+                _apply(settings, held.get(name), layer)
         return stack[0]
+
+    def witness(self) -> Any:
+        """Return a new environment from the factory, if that builds the same one every time."""
+        if self._witness is None:
+            return None
+        factory, first = self._witness
+        env = factory()
+        known = set(map(id, all_layers(first)))
+        if any(id(layer) in known for layer in all_layers(env)) or not are_alike(first, env):
+            self._witness = None
+            return None
+        return _without_watchers(env, True)
 
     @contextlib.contextmanager
     def protected(self) -> Iterator[None]:
@@ -129,9 +227,10 @@ class Blueprint:
                 self._original.set_state(saved)
 
     @contextlib.contextmanager
-    def borrowed(self) -> Iterator[Any]:
-        """Yield a new copy, and release it afterwards."""
-        env = self.build()
+    def borrowed(self, independent: bool = False) -> Iterator[Any]:
+        """Yield a new copy, or an ``independent`` environment if there is one, and release it."""
+        env = self.witness() if independent else None
+        env = self.build() if env is None else env
         try:
             with self.protected():
                 yield env
@@ -159,19 +258,60 @@ def _blank(record: _Layer) -> Any:
     return record.kind(*map(unseen, arguments), **{k: unseen(v) for k, v in keywords.items()})
 
 
-def _views_in(attributes: dict[str, Any]) -> dict[str, tuple[str, int, tuple[int, ...]]]:
-    arrays = {name: value for name, value in attributes.items() if type(value) is np.ndarray}
-    owners = {id(array): name for name, array in arrays.items() if array.flags.c_contiguous}
-    return {
-        name: (owners[id(view.base)], view.ctypes.data - view.base.ctypes.data, view.strides)
-        for name, view in arrays.items()
-        if view.base is not None and id(view.base) in owners
-    }
+def _apply(settings: dict[str, Any], engine: Any, layer: Any) -> None:
+    """Give the emulator or world that a constructor made the original's ``native_settings``."""
+    stock = native_settings(engine)
+    changed = {key: value for key, value in settings.items() if stock.get(key, value) != value}
+    for key, value in changed.items():
+        if key == "gravity":
+            engine.gravity = value
+        else:
+            getattr(engine, _SETTERS[type(value)])(key, value)
+    if changed and hasattr(layer, "load_game"):  # ALE reads its settings when it loads a game.
+        layer.load_game()
 
 
-def _without_watchers(env: Any) -> Any:
-    stack = layers_of(env)
+def _is_layer(value: Any) -> bool:
+    """Whether a value is an environment inside another, to be copied as a layer is."""
+    if type(value) in weakref.ProxyTypes or hasattr(type(value), "__deepcopy__"):
+        return False
+    is_env = isinstance(value, gymnasium.Env)
+    return isinstance(value, EzPickle) or (is_env and is_ordinary(type(value)))
+
+
+def _is_users_function(value: Any) -> bool:
+    is_function = type(value) is types.FunctionType
+    return is_function and not is_library(value.__module__) and not is_inert(value)
+
+
+def _copies_itself(value: Any) -> bool:
+    kind = type(value)
+    return bool(members_of(kind)) and not is_ordinary(kind) and not isinstance(value, EzPickle)
+
+
+def _shows_or_writes(layer: Any) -> bool:
+    loud = type(layer).__name__ in ("Monitor", "RecordVideo", "HumanRendering")
+    return loud or vars(layer).get("render_mode") == "human"
+
+
+def _muting(layer: Any) -> dict[str, Any]:
+    return _MUTED if only_counts(layer) and "results_writer" in vars(layer) else {}
+
+
+def _kept(chain: list[Any], watched: bool) -> list[Any]:
+    """Return the layers of a copy. A counter stays if code other than Gymnasium's could read it."""
+    kept = []
+    for layer in chain:
+        if not only_watches(layer) or (watched and only_counts(layer)):
+            kept.append(layer)
+            watched |= not type(layer).__module__.startswith("gymnasium.")
+    return kept
+
+
+def _without_watchers(env: Any, watched: bool) -> Any:
+    stack = _kept(all_layers(env), watched)
     for layer, inner in itertools.pairwise(stack):
+        vars(layer).update(_muting(layer))
         setattr(layer, link_name(layer) or "env", inner)
     if getattr(stack[-1], "render_mode", None) == "human":
         stack[-1].render_mode = None

@@ -3,15 +3,15 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import gymnasium
 import numpy as np
 
 from fragile_plan.checks import check_seed
 from fragile_plan.envs.adapters import dynamics
 from fragile_plan.envs.adapters.adapter import Adapter
 from fragile_plan.envs.adapters.blueprint import Blueprint
-from fragile_plan.envs.adapters.layers import Settings, layers_of, time_limit_of
+from fragile_plan.envs.adapters.layers import Settings, is_stock, layers_of, time_limit_of
 from fragile_plan.envs.adapters.rendering import picture_of
+from fragile_plan.envs.base import exclusive
 from fragile_plan.envs.compiled import CompiledEnvironment
 from fragile_plan.states import StatesEnv, StatesModel
 
@@ -40,16 +40,13 @@ def _task_of(simulator: Any) -> _Task | None:
 
 def compiled_twin(env: Any, blueprint: Blueprint, name: str) -> "ClassicControl | None":
     """Return the compiled version of ``env`` if it is a stock task, with or without time limit."""
-    *wrappers, simulator = layers_of(env)
-    kinds = [type(wrapper) for wrapper in wrappers]
-    if _task_of(simulator) is None or kinds not in ([], [gymnasium.wrappers.TimeLimit]):
+    simulator = layers_of(env)[-1]
+    if _task_of(simulator) is None or not (blueprint.is_cheap and is_stock(env)):
         return None
-    if not blueprint.is_cheap or Settings(type(simulator)()).difference(simulator):
-        return None
-    if any(wrapper._action_space is not None for wrapper in wrappers):
+    if Settings(type(simulator)()).difference(simulator):
         return None
     twin = ClassicControl(blueprint, name)
-    # Another release of Gymnasium, a patched class or another maths library would show here.
+    # Another release of Gymnasium or another maths library would show here.
     return twin if twin.agrees_with_stock() else None
 
 
@@ -92,6 +89,7 @@ class ClassicControl(CompiledEnvironment, Adapter):
             walkers.observs[:] = simulator._get_ob()
         return walkers
 
+    @exclusive
     def reset(self, batch_size: int = 1, *, seed: int | None = None) -> StatesEnv:
         self._first_state(check_seed(seed))
         return self._walkers_like(self._simulator, 0, batch_size)

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from fragile_plan.envs.adapters.layers import native_settings
 from fragile_plan.errors import InexactEnvironmentError
 
 # A counter that wraps around pays at least this much less than nothing, in one frame.
@@ -157,10 +158,12 @@ class Emulator:
 
     def difference(self, ale: Any) -> str | None:
         """Return how another emulator of the same game was set up otherwise, or None."""
-        theirs = ale.stickiness if isinstance(ale, Emulator) else ale.getFloat(_STICKY)
-        if theirs != self.stickiness:
-            return f"{_STICKY} is {theirs:g}, not {self.stickiness:g}"
-        limit = "max_num_frames_per_episode"
-        if ale.getInt(limit) != self.ale.getInt(limit):
-            return f"{limit} is {ale.getInt(limit)}, not {self.ale.getInt(limit)}"
-        return None
+        ours, theirs = (_settings_of(each) for each in (self, ale))
+        other = (f"{k} is {theirs[k]!r}, not {v!r}" for k, v in ours.items() if theirs[k] != v)
+        return next(other, None)
+
+
+def _settings_of(ale: Any) -> dict[str, Any]:
+    if isinstance(ale, Emulator):
+        return native_settings(ale.ale) | {_STICKY: ale.stickiness}
+    return native_settings(ale)

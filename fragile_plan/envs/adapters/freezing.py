@@ -9,6 +9,8 @@ import copy
 import copyreg
 import functools
 import random
+import types
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -17,12 +19,14 @@ import numpy as np
 
 from fragile_plan.envs.adapters.values import (
     CODE,
+    EMPTY_CELL,
     GENERATORS,
     SCALARS,
     generator_state,
     is_plain,
     new_generator,
     set_generator_state,
+    weak_recipe,
 )
 
 AS_IS, SEEN, LIST, TUPLE, DICT, DEQUE, SET, OBJECT, REDUCED, COPIED, GENERATOR, CHANCE = range(12)
@@ -47,16 +51,17 @@ class Freezer:
 
     Args:
         anchors: The id of each object that stays where it is, to its index.
+        pins: More of them, whose indices count down from -1.
 
     Attributes:
         generators: The state of each random generator met.
         sources: Those generators.
     """
 
-    __slots__ = ("_alive", "_indices", "generators", "sources")
+    __slots__ = ("_alive", "_indices", "_pins", "generators", "sources")
 
-    def __init__(self, anchors: dict[int, int]) -> None:
-        self._indices = anchors.copy()
+    def __init__(self, anchors: dict[int, int], pins: dict[int, int]) -> None:
+        self._indices, self._pins = anchors.copy(), pins
         self._alive: list[Any] = []  # An id means nothing once its object is gone.
         self.generators: list[Any] = []
         self.sources: list[Any] = []
@@ -74,12 +79,14 @@ class Freezer:
         key = id(value)
         if key in indices:
             return SEEN, indices[key]
+        if key in self._pins:
+            return SEEN, self._pins[key]
         if kind not in _MUTABLE:
             if kind is tuple and not _is_saved_generator(value):
                 return (AS_IS, value) if is_plain(value) else (TUPLE, self.each(value))
             if kind in (tuple, dict) and _is_saved_generator(value):
                 return self._saved_generator(value)
-            if isinstance(value, CODE) or is_plain(value):
+            if (isinstance(value, CODE) and not _holds_objects(value)) or is_plain(value):
                 return AS_IS, value
         indices[key] = len(indices)
         self._alive.append(value)
@@ -93,6 +100,11 @@ class Freezer:
             return DICT, self.each(value.values()), self.each(value)
         if isinstance(value, GENERATORS):
             return GENERATOR, self._add(value)
+        if kind is types.FunctionType:  # One that a step or reset made, around the copy's objects.
+            blank = _rebound(value, None, *[None] * len(value.__code__.co_freevars))
+            return REDUCED, self.each((_rebound, (blank, *_enclosed(value)), None, [], []))
+        if kind is weakref.ref or kind in weakref.ProxyTypes:
+            return REDUCED, self.each((*weak_recipe(value), None, [], []))
         if is_ordinary(kind) and hasattr(value, "__dict__"):
             _MUTABLE.add(kind)
             return OBJECT, self.each(vars(value).values()), tuple(vars(value)), kind
@@ -135,6 +147,25 @@ class Freezer:
 _MUTABLE = {np.ndarray, list, deque, set, np.random.Generator}
 
 
+def _enclosed(function: Any) -> tuple[Any, ...]:
+    cells = function.__closure__ or ()
+    return function.__defaults__, *(None if c == EMPTY_CELL else c.cell_contents for c in cells)
+
+
+def _holds_objects(code: Any) -> bool:
+    if type(code) is types.BuiltinMethodType:
+        return not (is_plain(code.__self__) or isinstance(code.__self__, CODE))
+    enclosed = _enclosed(code) if type(code) is types.FunctionType else ()
+    return not all(is_plain(value) or isinstance(value, CODE) for value in enclosed)
+
+
+def _rebound(function: Any, defaults: Any, *values: Any) -> Any:
+    cells = tuple(map(types.CellType, values))
+    made = types.FunctionType(function.__code__, function.__globals__, None, defaults, cells)
+    made.__kwdefaults__ = function.__kwdefaults__
+    return made
+
+
 def _is_saved_generator(value: Any) -> bool:
     if type(value) is dict:
         return "bit_generator" in value and "state" in value
@@ -148,14 +179,16 @@ class Thawer:
 
     Args:
         anchors: The objects that stay where they are.
+        pins: More of them.
         generators: The ``generators`` of the freezer.
         spare: Generators to use again, each with the state that it is in.
     """
 
-    __slots__ = ("_generators", "_made", "_spare")
+    __slots__ = ("_generators", "_made", "_pins", "_spare")
 
-    def __init__(self, anchors: list[Any], generators: Any, spare: list[Any]) -> None:
-        self._made, self._generators, self._spare = anchors.copy(), generators, spare
+    def __init__(self, anchors: list[Any], pins: list[Any], generators: Any, spare: Any) -> None:
+        self._made, self._pins = anchors.copy(), pins
+        self._generators, self._spare = generators, spare
 
     def each(self, frozen: Iterable[Any]) -> list[Any]:
         """Return a new value for each frozen one."""
@@ -172,7 +205,7 @@ class Thawer:
         if tag == AS_IS:
             return body
         if tag == SEEN:
-            return made[body]
+            return made[body] if body >= 0 else self._pins[~body]
         if tag == GENERATOR:
             made.append(value := self._generator(body))
         elif tag == OBJECT:

@@ -1,6 +1,5 @@
 """Any Gymnasium environment, wrappers included, by the fastest method that proves exact."""
 
-import copy
 import functools
 import warnings
 from typing import Any, cast
@@ -9,19 +8,22 @@ import gymnasium
 import numpy as np
 
 from fragile_plan.checks import check_int, check_seed
-from fragile_plan.envs.actions import batch_size_of
 from fragile_plan.envs.adapters import atari
-from fragile_plan.envs.adapters.adapter import Adapter, IsDead, as_reward
+from fragile_plan.envs.adapters.adapter import Adapter, IsDead, Stepwise, as_reward
 from fragile_plan.envs.adapters.blueprint import Blueprint
 from fragile_plan.envs.adapters.emulator import ROLL_OVER
 from fragile_plan.envs.adapters.endings import Endings
+from fragile_plan.envs.adapters.freezing import CannotFreezeError
 from fragile_plan.envs.adapters.keepers import Keeper, Snapshots, with_classes
 from fragile_plan.envs.adapters.layers import Settings, layers_of, tables_of, time_limit_of
 from fragile_plan.envs.adapters.live import LiveReader
-from fragile_plan.envs.adapters.probe import HOW_TO_FIX, Probe, is_as, mask_in
+from fragile_plan.envs.adapters.masks import mask_in
+from fragile_plan.envs.adapters.pins import roots_of
+from fragile_plan.envs.adapters.probe import HOW_TO_FIX, TABLE_COST, Probe, is_as
 from fragile_plan.envs.adapters.rendering import can_be_drawn, holds_opengl, picture_of
 from fragile_plan.envs.adapters.replaying import Replayer
 from fragile_plan.envs.adapters.transfer import Transfer
+from fragile_plan.envs.base import exclusive
 from fragile_plan.errors import FileFormatError, InexactEnvironmentError, InvalidValueError
 from fragile_plan.states import StatesEnv, StatesModel, object_array
 
@@ -29,7 +31,7 @@ from fragile_plan.states import StatesEnv, StatesModel, object_array
 _STEPS_PER_AUDIT_MICROSECOND = 1.0
 
 
-class GymnasiumAdapter(Adapter):
+class GymnasiumAdapter(Stepwise):
     """A state is the pair of a keeper's state and the last step's reward.
 
     Attributes:
@@ -46,6 +48,9 @@ class GymnasiumAdapter(Adapter):
         self._own_options |= {"general": True} if general else {}
         with blueprint.protected():
             probe = Probe(blueprint, name)
+            if not probe.is_faithful():
+                blueprint.use_factory()
+                probe = Probe(blueprint, name)
             self.method, self._build_keeper, vars(self)["_keeper"] = probe.choose()
         self._actions, self._observations = probe.actions, probe.observations
         self.action_space, self.observation_space = probe.actions.space, probe.observations.space
@@ -63,17 +68,7 @@ class GymnasiumAdapter(Adapter):
         if probe.frames_per_step:
             self.default_dt = max(1, round(atari.FRAMES_PER_DECISION / probe.frames_per_step))
             self.default_samples_per_step = atari.SAMPLES_PER_STEP
-        self.notes = []
-        if "get_state" in probe.faults:
-            self.notes.append(
-                f"{name} has get_state and set_state, but they are not used: after restoring "
-                f"with them, {probe.faults['get_state']}."
-            )
-        if self.method == "replay":
-            self.notes.append(
-                f"{name} cannot be copied, so states are restored by replaying from the seed. "
-                "That is exact but slow, and slower as the episode grows."
-            )
+        self.notes = probe.notes(self.method)
         for note in self.notes:
             warnings.warn(note, stacklevel=4)
 
@@ -128,45 +123,46 @@ class GymnasiumAdapter(Adapter):
         return walkers
 
     def _all_masks(self, masks: list[Any]) -> np.ndarray:
-        free = np.ones(self._actions.space.n, bool)
+        free = np.ones(self._actions.n_choices, bool)
         return np.array([free if mask is None else mask for mask in masks]).reshape(-1, len(free))
 
+    @exclusive
     def reset(self, batch_size: int = 1, *, seed: int | None = None) -> StatesEnv:
         batch_size, seed = check_int("batch_size", batch_size), check_seed(seed)
         if self._start is None or self._start[0] != seed:
             state, observation, info = self._keeper.start(seed)
             self._drew |= self._keeper.drew
-            mask = mask_in(info, self._actions, self.name)
+            mask = None
+            if self._has_masks:
+                with self._blueprint.protected():
+                    self._keeper.restore(state)
+                    mask = mask_in(self._keeper.env, observation, info, self._actions)
             self._start = seed, (state, self._observations.convert(observation), mask)
         state, observation, mask = self._start[1]
         return self._walkers_at(state, observation, mask, batch_size)
 
-    def step(self, model_states: StatesModel, env_states: StatesEnv) -> StatesEnv:
-        n = batch_size_of(model_states, env_states.n)
-        actions, dts = self._actions.moves(model_states, n)
-        return self._step_all(self._states_of(env_states, n), actions, dts, cautious=True)
-
     def act(self, env_states: StatesEnv, action: Any, dt: int) -> tuple[StatesEnv, int]:
-        actions, dts = self._actions.moves(StatesModel(1, actions=np.asarray([action]), dt=dt), 1)
-        outcome = self._step_all(self._states_of(env_states, 1), actions, dts, cautious=False)
+        walker, taken = super().act(env_states, action, dt)
         if "_live" in vars(self):
-            self._live.expect(outcome)
-        return self.checked(outcome, 1), int(outcome["n_steps"][0])
+            self._live.expect(walker.copy())
+        return walker, taken
 
+    @exclusive
     def timed_out(self, model_states: StatesModel, env_states: StatesEnv) -> np.ndarray:
         n, keeper = env_states.n, self._keeper
         actions, dts = self._actions.moves(model_states, n)
         moves = zip(self._states_of(env_states, n), self._actions.each(actions), dts, strict=True)
-        terminated = []
+        terminated, another = [], self._actions.another
         if self._blueprint.shared:
             keeper.forget()
         with self._blueprint.protected():
             for (saved, _), action, dt in moves:
                 keeper.restore(saved)
-                terminated.append([keeper.step(copy.copy(action)) for _ in range(dt)][-1][2])
+                terminated.append([keeper.step(another(action)) for _ in range(dt)][-1][2])
                 keeper.save()
         return ~np.array(terminated, bool)
 
+    @exclusive
     def _step_all(
         self, states: list[Any], actions: np.ndarray, dts: np.ndarray, cautious: bool
     ) -> StatesEnv:
@@ -207,11 +203,12 @@ class GymnasiumAdapter(Adapter):
         keeper, (saved, reward) = self._keeper, state
         keeper.restore(saved)
         emulator, total, taken = keeper.emulator, 0.0, 0
-        dead = ended = rolled = False
-        while taken < dt and not (dead or ended):
+        dead = ended = rolled = barred = False
+        mask = None
+        while taken < dt and not (dead or ended or barred):
             taken += 1
             lives, before = emulator.ale.lives() if emulator else 0, reward
-            given = action if taken == dt or type(action) is int else action.copy()
+            given = action if taken == dt else self._actions.another(action)
             observation, reward, terminated, truncated, info = keeper.step(given)
             reward = as_reward(reward, self.name)
             total += reward
@@ -226,7 +223,12 @@ class GymnasiumAdapter(Adapter):
             elif terminated:
                 lost = not self._endings.is_goal(reward, before)
                 dead = self._judged(lost, observation, reward, info)
-        mask = mask_in(info, self._actions, self.name) if self._has_masks else None
+            if self._has_masks:  # A method need not have an answer once the episode is over.
+                mask = mask_in(None if ended else keeper.env, observation, info, self._actions)
+                if mask is not None and taken < dt:
+                    barred = not self._actions.allows(mask[None], self._actions.row(action)[None])[
+                        0
+                    ]
         seen = self._observations.convert(observation)
         return (keeper.save(), reward), seen, total, dead, ended and not dead, rolled, mask, taken
 
@@ -238,17 +240,18 @@ class GymnasiumAdapter(Adapter):
     def _audit(self, n_steps: int) -> None:
         """Now and then, make sure that the attributes too large to save have not changed."""
         self._unaudited += n_steps
-        cost = sum(cost for _, cost in self._tables.values())
+        cost = sum(max(cost, TABLE_COST) for _, cost in self._tables.values())
         if self._unaudited < cost * _STEPS_PER_AUDIT_MICROSECOND:
             return
-        self._unaudited, stack = 0, layers_of(self._keeper.env)
-        for (index, name), (frozen, _) in self._tables.items():
-            if not is_as(stack, (index, name), frozen):
+        self._unaudited = 0
+        for path, (frozen, _) in self._tables.items():
+            if not is_as(self._keeper.env, path, frozen):
                 raise InexactEnvironmentError(
-                    f"{self.name} changed its attribute {name!r}, which is large and had seemed "
+                    f"{self.name} changed its attribute {path[-1]!r}, which had seemed "
                     f"constant, so it was not being saved. {HOW_TO_FIX}"
                 )
 
+    @exclusive
     def reseed(self, env_states: StatesEnv, seeds: np.ndarray) -> StatesEnv:
         reseeded = self._keeper.reseeded
         with self._blueprint.protected():
@@ -259,6 +262,7 @@ class GymnasiumAdapter(Adapter):
             self._keeper.forget()
         return super()._play(env, seed, actions, dts)
 
+    @exclusive
     def draw(self, state: Any) -> np.ndarray | None:
         if not can_be_drawn(self._keeper.env):
             return None
@@ -285,12 +289,13 @@ class GymnasiumAdapter(Adapter):
             easel.close()
 
     def _difference(self, env: Any) -> str | None:
-        difference = super()._difference(env)
+        physics = self._keeper.physics
+        difference = self._settings.difference(env, physics.changing if physics else ())
         if difference is None and self._keeper.emulator is not None:
             return self._keeper.emulator.difference(layers_of(env)[-1].ale)
-        for index, name in () if difference else self._tables:
-            if not is_as(layers_of(env), (index, name), self._tables[index, name][0]):
-                return f"its attribute {name!r} differs"
+        for path, (frozen, _) in () if difference else self._tables.items():
+            if not is_as(env, path, frozen):
+                return f"its attribute {path[-1]!r} differs"
         return difference
 
     def _misfit(self, stack: list[Any]) -> str | None:
@@ -302,8 +307,12 @@ class GymnasiumAdapter(Adapter):
         keeper = self._keeper
         if isinstance(keeper, Snapshots):
             stack = self._settings.counterparts(layers_of(env))
+            whose = "approximate" if approximate else "live"
             with self._blueprint.protected():
-                state = keeper.read(stack)
+                try:
+                    state = keeper.read(roots_of(env, stack), whose)
+                except CannotFreezeError as error:
+                    raise self._not_planned_for(str(error), "Plan on one built as it is") from error
                 if approximate:
                     with self._blueprint.protected():
                         state = self._transfer.with_own_physics(state)
@@ -316,7 +325,7 @@ class GymnasiumAdapter(Adapter):
                 f"every move. Otherwise use run(), or change the environment. {HOW_TO_FIX}"
             )
         state, observation, info = found
-        mask = mask_in(info, self._actions, self.name)
+        mask = mask_in(keeper.env, observation, info, self._actions)
         return self._walkers_at(state, self._observations.convert(observation), mask, 1)
 
     def pack_states(self, states: np.ndarray) -> Any:

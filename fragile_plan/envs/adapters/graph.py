@@ -3,24 +3,45 @@
 import dis
 import functools
 import inspect
+import logging
 import sys
 import sysconfig
 import types
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from typing import Any
 
 import gymnasium
 import numpy as np
 
-from fragile_plan.envs.adapters.layers import all_layers, comes_from, contents_of
-from fragile_plan.envs.adapters.values import GENERATORS, SCALARS, is_plain, same
+from fragile_plan.envs.adapters.layers import (
+    DRAWING_SIZES,
+    all_layers,
+    comes_from,
+    contents_of,
+    layers_of,
+    same_setting,
+    tables_of,
+)
+from fragile_plan.envs.adapters.values import (
+    CODE,
+    EMPTY_CELL,
+    GENERATORS,
+    SCALARS,
+    is_plain,
+    same,
+    weak_recipe,
+)
 
 Path = tuple[Any, ...]
 """The index of a layer, then attribute names, keys and indices."""
 ABSENT: Any = type("Absent", (), {"__repr__": lambda _: "absent"})()
+# Marks the globals of a function that was copied.
+PRIVATE = "__private_copy__"
 _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_OWN = ("__defaults__", "__kwdefaults__", "__dict__")
+_OPAQUE = (type, types.ModuleType, logging.Logger, gymnasium.Space, *GENERATORS)
 _ENGINES = ("mujoco", "dm_control.mujoco", "ale_py._ale_py", "Box2D", f"{__package__}.emulator")
 
 
@@ -32,13 +53,16 @@ def is_library(module: str | None) -> bool:
 
 
 @functools.lru_cache(maxsize=4096)
-def global_names(code: types.CodeType) -> dict[str, bool]:
-    """Return the globals that code uses, each with whether it assigns to it."""
-    steps = [step for step in dis.get_instructions(code) if step.opname.endswith("_GLOBAL")]
-    uses = [(step.argval, step.opname != "LOAD_GLOBAL") for step in steps]
-    for nested in code.co_consts:
-        uses += global_names(nested).items() if isinstance(nested, types.CodeType) else ()
-    return dict(sorted(uses))
+def _names_in(code: types.CodeType) -> tuple[list[str], bool]:
+    """Return the globals that code uses, and whether it assigns to one or to a ``nonlocal``."""
+    steps = list(dis.get_instructions(code))
+    names = {step.argval for step in steps if step.opname.endswith("_GLOBAL")}
+    assigns = any(
+        s.opname == "STORE_GLOBAL" or (s.opname == "STORE_DEREF" and s.argval in code.co_freevars)
+        for s in steps
+    )
+    nested = [_names_in(inner) for inner in code.co_consts if isinstance(inner, types.CodeType)]
+    return sorted(names.union(*(n for n, _ in nested))), assigns or any(a for _, a in nested)
 
 
 def variables_of(function: types.FunctionType) -> dict[str, Any]:
@@ -46,19 +70,66 @@ def variables_of(function: types.FunctionType) -> dict[str, Any]:
     code, module, variables = function.__code__, function.__module__, {}
     if not is_library(module):
         held = function.__globals__
-        variables = {name: held[name] for name in global_names(code) if name in held}
+        variables = {name: held[name] for name in _names_in(code)[0] if name in held}
     elif "<" not in code.co_qualname or "__wrapped__" in vars(function):
         return {}
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-        if cell != _EMPTY_CELL:
+        if cell != EMPTY_CELL:
             variables[name] = cell.cell_contents
-    for name in ("__defaults__", "__kwdefaults__", "__dict__"):
+    for name in _OWN:
         if value := getattr(function, name):
             variables[name] = value
     return variables
 
 
-_EMPTY_CELL = types.CellType()
+class Variables(MutableMapping[str, Any]):
+    """The variables of a copied function, to save and restore as an object's attributes are."""
+
+    def __init__(self, function: types.FunctionType) -> None:
+        self._function, self._names = function, list(variables_of(function))
+        cells = function.__closure__ or ()
+        self._cells = dict(zip(function.__code__.co_freevars, cells, strict=True))
+
+    def __getitem__(self, name: str) -> Any:
+        if name in self._cells:
+            return self._cells[name].cell_contents
+        return getattr(self._function, name) if name in _OWN else self._function.__globals__[name]
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        if name in self._cells:
+            self._cells[name].cell_contents = value
+        elif name in _OWN:
+            setattr(self._function, name, value)
+        else:
+            self._function.__globals__[name] = value
+
+    def __delitem__(self, name: str) -> None:
+        raise TypeError(f"A function cannot do without its variable {name!r}.")
+
+    def clear(self) -> None:
+        """Keep them all: each is about to be overwritten."""
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+
+def is_inert(value: Any) -> bool:
+    """Return whether ``value`` is code or plain data, and leads to nothing that can change."""
+    for _, part in walk([((), value)]):
+        if type(part) is types.FunctionType:
+            if _names_in(part.__code__)[1] and variables_of(part):
+                return False
+        elif not (isinstance(part, (*CODE, tuple, logging.Logger)) or _wraps_code(part)):
+            return False
+    return True
+
+
+def _wraps_code(value: Any) -> bool:
+    """Whether it is a cached or compiled function."""
+    return callable(value) and "__wrapped__" in getattr(value, "__dict__", ())
 
 
 def parts_of(value: Any) -> Mapping[Any, Any] | None:
@@ -68,8 +139,8 @@ def parts_of(value: Any) -> Mapping[Any, Any] | None:
         return None
     if kind is np.ndarray:
         return dict(enumerate(value.flat)) if value.dtype == object else None
-    if kind in weakref.ProxyTypes:
-        return {"target": value.__repr__.__self__}
+    if kind is weakref.ref or kind in weakref.ProxyTypes:
+        return {"target": weak_recipe(value)[1][0]}
     if isinstance(value, dict):
         return value
     if isinstance(value, list | tuple | deque):
@@ -80,14 +151,13 @@ def parts_of(value: Any) -> Mapping[Any, Any] | None:
         return {name: getattr(value, name, None) for name in ("__self__", "__func__")}
     if kind is functools.partial:
         return {"func": value.func, "args": value.args, "keywords": value.keywords}
-    if kind is weakref.ref:
-        return {"target": value()}
-    if isinstance(value, (type, types.ModuleType, *GENERATORS)) or comes_from(value, *_ENGINES):
+    if isinstance(value, _OPAQUE) or comes_from(value, *_ENGINES) or is_plain(value):
         return None
     if isinstance(value, gymnasium.Env):
-        return contents_of(value)
-    if isinstance(value, gymnasium.Space) or is_plain(value):
-        return None
+        tables = tables_of(value)
+        return {name: part for name, part in contents_of(value).items() if name not in tables}
+    if _wraps_code(value) and is_library(kind.__module__):
+        return {"__wrapped__": value.__wrapped__}
     slots = {name: getattr(value, name, None) for name in _slots_of(kind)}
     held = vars(value) if kind.__dictoffset__ else {}
     return (slots | held if slots else held) or None
@@ -101,10 +171,12 @@ def _slots_of(kind: Any) -> list[str]:
 
 def at(stack: list[Any], path: Path) -> Any:
     """Return the value at the end of ``path``, or ``ABSENT``."""
-    value = stack[path[0]]
+    value = stack[path[0]] if path[0] < len(stack) else ABSENT
     for depth, key in enumerate(path[1:]):
         is_layer = depth == 0 or isinstance(value, gymnasium.Env)
         parts = vars(value) if is_layer else parts_of(value)
+        if is_layer and key not in vars(value) and inspect.isfunction(getattr(type(value), key, 0)):
+            parts = {key: getattr(value, key)}  # A copy holds some of its methods as attributes.
         if parts is None or (value := parts.get(key, ABSENT)) is ABSENT:
             return ABSENT
     return value
@@ -173,6 +245,24 @@ def differences(ours: list[Any], theirs: list[Any]) -> Iterator[tuple[Path, Any,
 
 def _is_data(value: Any) -> bool:
     return not (isinstance(value, GENERATORS) or comes_from(value, *_ENGINES))
+
+
+def are_alike(a: Any, b: Any) -> bool:
+    """Return whether two environments agree on all that Python can see of them."""
+    ours, theirs = layers_of(a), layers_of(b)
+    if list(map(type, ours)) != list(map(type, theirs)):
+        return False
+    return all(
+        same_setting(x, y)
+        for path, x, y, is_end in pairs(ours, theirs)
+        # plangym keeps its last step in scratch attributes, and drawing adds some of its own.
+        if is_end and x is not ABSENT and y is not ABSENT and not _is_scratch(ours, path)
+    )
+
+
+def _is_scratch(stack: list[Any], path: Path) -> bool:
+    is_last_step = path[1].endswith("_step") and comes_from(stack[path[0]], "plangym")
+    return is_last_step or path[1] in DRAWING_SIZES
 
 
 def describe(stack: list[Any], path: Path) -> str:

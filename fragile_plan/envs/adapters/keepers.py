@@ -1,8 +1,11 @@
 """Saving and restoring a Gymnasium environment by snapshots of its layers."""
 
 import functools
+import types
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from itertools import compress, repeat
+from operator import is_not
 from typing import Any
 
 import numpy as np
@@ -10,11 +13,18 @@ import numpy as np
 from fragile_plan.envs.adapters.blueprint import Blueprint
 from fragile_plan.envs.adapters.emulator import Emulator
 from fragile_plan.envs.adapters.freezing import Freezer, Thawer, map_classes
-from fragile_plan.envs.adapters.graph import ABSENT
-from fragile_plan.envs.adapters.layers import comes_from, contents_of, layers_of, state_owner
-from fragile_plan.envs.adapters.physics import Physics
+from fragile_plan.envs.adapters.graph import ABSENT, Path, Variables, is_inert, variables_of
+from fragile_plan.envs.adapters.layers import (
+    comes_from,
+    contents_of,
+    fixed_names,
+    is_drawing,
+    layers_of,
+    state_owner,
+)
+from fragile_plan.envs.adapters.physics import Physics, structures_in
+from fragile_plan.envs.adapters.pins import Pins, roots_of
 from fragile_plan.envs.adapters.values import (
-    CODE,
     GENERATORS,
     SCALARS,
     generator_state,
@@ -25,6 +35,9 @@ from fragile_plan.envs.adapters.values import (
     set_generator_state,
 )
 
+_ABSENT = repeat(ABSENT)
+_DATA = SCALARS | {np.ndarray, np.random.Generator}
+
 
 class Keeper(ABC):
     """One way to bring a private copy of an environment back to a state.
@@ -32,12 +45,14 @@ class Keeper(ABC):
     Attributes:
         env: The copy. After ``restore``, it is in that state.
         emulator: Its Atari emulator, if it has one.
+        physics: Its MuJoCo simulations, if they are saved as such.
         drew: Whether a step has drawn random numbers.
         n_replayed: Steps repeated to restore states, since the owner last cleared the count.
     """
 
     env: Any
     emulator: Emulator | None = None
+    physics: Physics | None = None
     drew = False
     n_replayed = 0
     step: Callable[[Any], Any]
@@ -70,50 +85,62 @@ class Snapshots(Keeper):
     """Freezes every attribute that is not known to be fixed, and the engine behind them.
 
     A state is (names, frozen values, generators, engine): the attributes that differ from a new
-    copy's, layer after layer, the state of each random generator in them, and MuJoCo's or ALE's.
+    copy's, in each layer and then in each pinned holder, the state of each random generator in
+    them, and MuJoCo's or ALE's.
 
     Args:
         blueprint: Builds the copies.
         fixed: For each layer, the attributes that are neither saved nor restored.
         own: Leave the simulator to the environment's ``get_state`` and ``set_state``.
-        whole_engine: Copy all of MuJoCo's data, for a task that reads what a step left behind.
+        whole_engine: See ``Physics``.
+        refresh: Likewise.
+        constants: The paths to further values that need no saving.
+        started: Reset the copy first, since only that builds its simulator.
     """
 
     def __init__(
-        self, blueprint: Blueprint, fixed: list[set[str]], own: bool, whole_engine: bool = False
+        self,
+        blueprint: Blueprint,
+        fixed: list[set[str]],
+        own: bool,
+        whole_engine: bool = False,
+        refresh: bool = False,
+        constants: Iterable[Path] = (),
+        started: bool = False,
     ) -> None:
         self._blueprint, self.env = blueprint, blueprint.build()
-        stack = layers_of(self.env)
+        self._stack = stack = layers_of(self.env)
         self._owner = state_owner(stack) if own else None
-        self._engine_name = ""
-        self._engine: Any = None
-        if self._owner is not None:
-            self.env.reset(seed=0)  # set_state may count on what a reset sets up.
-        elif comes_from(stack[-1], "ale_py"):
-            self._engine_name = "ale"
-            self._engine = self.emulator = Emulator(stack[-1])
-            self.drew = self.emulator.stickiness > 0
-        elif comes_from(stack[-1], "gymnasium.envs.mujoco"):
-            self._engine_name, self._engine = "data", Physics(stack[-1], whole_engine)
-        self._stack, self.step = stack, self.env.step
         self._covered = sorted({self._owner, len(stack) - 1}) if self._owner is not None else []
         self._open = [index for index in range(len(stack)) if index not in self._covered]
-        # What is the same in every state: fixed attributes, and plain ones until they are set.
-        self._skipped, self._bases = [], []
-        for index in self._open:
-            held, contents = vars(stack[index]), contents_of(stack[index])
-            skipped = (held.keys() - contents.keys()) | (fixed[index] & held.keys())
-            skipped |= {self._engine_name} & held.keys() if index == len(stack) - 1 else set()
-            self._skipped.append(skipped)
-            self._bases.append({k: v for k, v in held.items() if k in skipped or _is_stable(v)})
-        self._held = [vars(stack[index]) for index in self._open]
+        if own or started:  # set_state may count on what a reset sets up.
+            self.env.reset(seed=0)
+        self._pins = pins = Pins(self.env, constants, blueprint.shared_values, self._covered)
+        fixed, self.step = [set(names) for names in fixed], self.env.step
+        if not own and comes_from(stack[-1], "ale_py"):
+            self.emulator = Emulator(stack[-1])
+            self.drew = self.emulator.stickiness > 0
+            fixed[-1].add("ale")
+        elif not own and structures_in(pins.values, "MjData"):
+            self.physics = Physics(pins.values, whole_engine, refresh)
+            fixed[-1] |= {"data"} if comes_from(stack[-1], "gymnasium.envs.mujoco") else set()
+        self._engine: Any = self.emulator or self.physics
         self._anchor_names = [
-            (index, name)
-            for index, skipped in zip(self._open, self._skipped, strict=True)
-            for name in sorted(skipped & (fixed[index] | {self._engine_name}))
+            (i, name) for i in self._open for name in sorted(fixed[i] & vars(stack[i]).keys())
         ]
         self._anchors = self._anchors_of(stack)
-        self._anchor_ids = _indices_of(self._anchors)
+        self._ids = _ids_of(self._anchors, pins.values)
+        # What is the same in every state: fixed attributes, and stable ones until they are set.
+        holders = [(stack[index], fixed[index]) for index in self._open]
+        holders += [(holder, fixed_names(holder)) for holder in pins.values[: pins.n_holders]]
+        self._held, self._skipped, self._bases = [], [], []
+        for holder, names in holders:
+            held: Any = Variables(holder) if type(holder) is types.FunctionType else vars(holder)
+            skipped = (held.keys() - _contents_of(holder).keys()) | names
+            stable = (k for k, v in held.items() if id(v) in self._ids[1] or _is_stable(v))
+            self._held.append(held)
+            self._skipped.append(skipped)
+            self._bases.append({k: held[k] for k in (*stable, *(skipped & held.keys()))})
         self._generators: list[Any] = []
         self._present: Any = None
         self._parent: Any = ((), (), (), None)
@@ -127,40 +154,52 @@ class Snapshots(Keeper):
             if self.emulator is not None and self.emulator.stickiness:
                 Emulator(layers_of(stock)[-1])  # To learn which action a reset ends on.
             observation, info = stock.reset(seed=seed)
-            return self.read(layers_of(stock)), observation, info
+            return self.read(roots_of(stock), "own"), observation, info
 
-    def adopt(self, stack: list[Any], value: Any) -> Any:
-        """Return a copy, for ``env``, of a value that belongs to another environment's layers."""
+    def _freezer_for(self, roots: list[Any]) -> tuple[Freezer, list[Any]]:
+        pins = self._pins.counterparts(roots)
+        return Freezer(*_ids_of(self._anchors_of(roots[: len(self._stack)]), pins)), pins
+
+    def adopt(self, roots: list[Any], value: Any) -> Any:
+        """Return a copy, for ``env``, of a value that belongs to another environment."""
         if value is ABSENT:
             return value
-        freezer = Freezer(_indices_of(self._anchors_of(stack)))
+        freezer, _ = self._freezer_for(roots)
         frozen = freezer.freeze(value)
-        return Thawer(self._anchors, freezer.generators, []).thaw(frozen)
+        return Thawer(self._anchors, self._pins.values, freezer.generators, []).thaw(frozen)
 
-    def read(self, stack: list[Any]) -> Any:
-        """Return the state of the layers of another environment, which is left as it is."""
-        freezer = Freezer(_indices_of(self._anchors_of(stack)))
-        names, values = [], []
-        for index, skipped, base in zip(self._open, self._skipped, self._bases, strict=True):
+    def read(self, roots: list[Any], whose: str = "live") -> Any:
+        """Return the state of another environment, from its ``roots_of``. It is left as it is."""
+        freezer, pins = self._freezer_for(roots)
+        ours = dict(zip(map(id, pins), self._pins.values, strict=True))
+        holders = [roots[index] for index in self._open] + pins[: self._pins.n_holders]
+        names: list[Any] = []
+        values = []
+        for holder, skipped, base in zip(holders, self._skipped, self._bases, strict=True):
             changed = {
                 name: value
-                for name, value in contents_of(stack[index]).items()
-                if name not in skipped and not _is_unchanged(value, base.get(name, ABSENT))
+                for name, value in _contents_of(holder).items()
+                if name not in skipped
+                and not _is_unchanged(ours.get(id(value), value), base.get(name, ABSENT))
             }
-            names.append(tuple(changed))
+            names.append(None if holder is ABSENT else tuple(changed))
             values += freezer.each(changed.values())
         if self._owner is not None:
-            self._freeze_own(stack, freezer, names, values)
-        engine = self._engine and self._engine.read(getattr(stack[-1], self._engine_name))
+            self._freeze_own(roots, freezer, names, values)
+        engine: Any = self.physics and self.physics.read(pins, whose)
+        if self.emulator is not None:
+            engine = self.emulator.read(roots[len(self._stack) - 1].ale)
         return tuple(names), values, freezer.generators, engine
 
     def save(self) -> Any:
-        freezer = Freezer(self._anchor_ids)
+        freezer = Freezer(*self._ids)
         freeze, layout, values = freezer.freeze, [], []
         for held, base in zip(self._held, self._bases, strict=True):
-            changed, original = [], base.get
-            for name, value in held.items():
-                if original(name, ABSENT) is not value:
+            changed = []
+            # Most attributes are as they were, and this way no Python runs for those.
+            for name in compress(held, map(is_not, held.values(), map(base.get, held, _ABSENT))):
+                value = held[name]
+                if type(value) in _DATA or not is_drawing(value):
                     changed.append(name)
                     values.append(value if type(value) in SCALARS else freeze(value))
             layout.append(tuple(changed))
@@ -192,18 +231,20 @@ class Snapshots(Keeper):
         names, frozen, generators, engine = state
         # The copy's own generators are used again, since building or even setting one is slow.
         spare = zip(self._generators, present[2], strict=False) if present else ()
-        thawer = Thawer(self._anchors, generators, list(spare))
-        values = iter(thawer.each(frozen))
-        if present is None or names != present[0]:
-            for held, base in zip(self._held, self._bases, strict=True):
+        values = Thawer(self._anchors, self._pins.values, generators, list(spare)).each(frozen)
+        n_open, remaining = len(names) - len(self._covered), iter(values)
+        is_new = present is None or names != present[0]
+        for held, base, changed in zip(self._held, self._bases, names[:n_open], strict=False):
+            if is_new and changed is not None:
                 held.clear()
                 held.update(base)
-        for held, changed in zip(self._held, names, strict=False):
-            for name in changed:
-                held[name] = next(values)
+            for name in changed or ():
+                held[name] = next(remaining)
         if self._owner is not None:
-            self._thaw_own(next(values), names[len(self._held) :], generators)
+            self._thaw_own(values[-1], names[n_open:], generators)
         elif engine is not None:
+            if present is None and self.physics is not None:
+                self.physics.save()  # The copy has moved on, and its model may have too.
             self._engine.restore(engine)
 
     def _thaw_own(self, own: Any, names: Any, generators: list[Any]) -> None:
@@ -220,7 +261,7 @@ class Snapshots(Keeper):
         if self._owner is not None:  # get_state may hold a generator in a form of its own.
             self.restore(state)
             replace_futures(generators_in(self._stack), seed)
-            state = self.read(self._stack)
+            state = self.read(roots_of(self.env))
         names, values, generators, engine = state
         # One generator that was saved twice must stay one.
         fresh = [_future_like(old, seed, generators.index(old)) for old in generators]
@@ -250,16 +291,22 @@ def _future_like(old: Any, seed: int, index: int) -> Any:
     return generator_state(new_generator(old, (seed, index, 1)))
 
 
-def _indices_of(anchors: list[Any]) -> dict[int, int]:
-    """Index objects by id. A repeated one gets a key that is no id, to keep the count."""
+def _ids_of(anchors: list[Any], pins: list[Any]) -> tuple[dict[int, int], dict[int, int]]:
+    """Index objects by id. A repeated anchor gets a key that is no id, to keep the count."""
     indices: dict[int, int] = {}
     for index, anchor in enumerate(anchors):
         indices[-1 - index if id(anchor) in indices else id(anchor)] = index
-    return indices
+    return indices, {id(pin): ~index for index, pin in enumerate(pins)}
+
+
+def _contents_of(holder: Any) -> dict[str, Any]:
+    return variables_of(holder) if type(holder) is types.FunctionType else contents_of(holder)
 
 
 def _is_stable(value: Any) -> bool:
-    return is_plain(value) or isinstance(value, CODE)
+    return (
+        is_plain(value) or (callable(value) and is_inert(value)) or type(value) is types.ModuleType
+    )
 
 
 def _is_unchanged(value: Any, base: Any) -> bool:

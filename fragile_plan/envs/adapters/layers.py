@@ -3,35 +3,46 @@
 import contextlib
 import dis
 import functools
+import importlib.util
 import inspect
+import sys
 import types
 from collections.abc import Iterable
 from typing import Any
 
 import gymnasium
+import numpy as np
 
 from fragile_plan.envs.adapters.values import is_plain, same
 
 # Wrappers that only watch. Private copies drop them: planning must not write videos or logs.
 _WATCHERS = {
-    "gymnasium": {
-        "HumanRendering",
-        "OrderEnforcing",
-        "PassiveEnvChecker",
-        "RecordEpisodeStatistics",
-        "RecordVideo",
-        "RenderCollection",
-    },
+    "gymnasium": {"HumanRendering", "OrderEnforcing", "PassiveEnvChecker"}
+    | {"RecordEpisodeStatistics", "RecordVideo", "RenderCollection"},
     "stable_baselines3": {"Monitor"},
 }
+# Those that add to `info`, and stay where something could read that, with their clocks and logs.
+_COUNTERS = {
+    "RecordEpisodeStatistics": {"episode_start_time", "time_queue"},
+    "Monitor": {"t_start", "episode_times", "results_writer", "allow_early_resets"},
+}
+# What can be set on an emulator, by its type, apart from seeds and windows.
+_ALE_SETTINGS = {
+    "Float": "repeat_action_probability",
+    "Int": "max_num_frames_per_episode max_num_frames frame_skip reward_min reward_max paddle_min "
+    "paddle_max",
+    "Bool": "color_averaging truncate_on_loss_of_life restricted_action_set",
+    "String": "cpu palette",
+}
+_PHYSICS = ("body_", "dof_", "jnt_", "geom_", "actuator_", "tendon_", "eq_", "pair_", "qpos")
 # Attributes that describe or draw an environment, and have no say in what a step does.
 _DESCRIPTIONS = frozenset(
     """
     spec _cached_spec _saved_kwargs _ezpickle_args _ezpickle_kwargs metadata _metadata
-    render_mode _render_mode _gym_env_kwargs mujoco_renderer _np_random_seed
+    render_mode _render_mode _gym_env_kwargs mujoco_renderer _np_random_seed tmp_xml_file_path
     """.split()  # noqa: SIM905
 )
-_DRAWING_SIZES = frozenset(
+DRAWING_SIZES = frozenset(
     """
     width height camera_id camera_name screen_width screen_height screen_dim screen_size
     window_size cell_size highlight
@@ -78,6 +89,11 @@ def only_watches(layer: Any) -> bool:
     return kind.__name__ in _WATCHERS.get(kind.__module__.partition(".")[0], ())
 
 
+def only_counts(layer: Any) -> bool:
+    """Return whether a layer only watches, but adds an episode's statistics to ``info``."""
+    return type(layer).__name__ in _COUNTERS and only_watches(layer)
+
+
 def layers_of(env: Any) -> list[Any]:
     """Return the layers that have a say in the episode."""
     return [layer for layer in all_layers(env) if not only_watches(layer)]
@@ -101,11 +117,11 @@ def time_limit_of(env: Any) -> int | None:
 
 def contents_of(layer: Any) -> dict[str, Any]:
     """Return the attributes of a layer that can bear on a step."""
-    link = link_name(layer)
+    skipped = {link_name(layer), *(_COUNTERS[type(layer).__name__] if only_counts(layer) else ())}
     return {
         name: value
         for name, value in vars(layer).items()
-        if name != link and name not in _DESCRIPTIONS and not is_drawing(value)
+        if name not in skipped and name not in _DESCRIPTIONS and not is_drawing(value)
     }
 
 
@@ -162,6 +178,54 @@ def assigned_by(kind: Any, constructors: bool = False) -> frozenset[str]:
     )
 
 
+def is_stock(env: Any) -> bool:
+    """Return whether ``env`` runs only its library's code, under at most one time limit."""
+    stack = layers_of(env)
+    wrappers = stack[:-1]
+    return (
+        [type(wrapper) for wrapper in wrappers] in ([], [gymnasium.wrappers.TimeLimit])
+        and all(wrapper._action_space is None for wrapper in wrappers)
+        and not any(is_patched(type(layer)) for layer in stack)
+        and not any(callable(getattr(type(x), name, None)) for x in stack for name in vars(x))
+    )
+
+
+def is_patched(kind: type) -> bool:
+    """Return whether one of Gymnasium's or ALE's classes, or its module, differs from its file."""
+    for base in kind.__mro__:
+        if base.__module__.startswith(("gymnasium.envs.", "gymnasium.wrappers.", "ale_py.")):
+            ours, stock = vars(sys.modules[base.__module__]), _stock_module(base.__module__)
+            for held, original in ((ours, stock), (vars(base), vars(stock[base.__name__]))):
+                names = [name for name in held if name[:2] != "__" or name == "__init__"]
+                if not all(_is_unpatched(held[name], original.get(name, held)) for name in names):
+                    return True
+    return False
+
+
+@functools.cache
+def _stock_module(name: str) -> dict[str, Any]:
+    spec: Any = sys.modules[name].__spec__
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    return vars(module)
+
+
+def _is_unpatched(ours: Any, stock: Any) -> bool:
+    ours, stock = (getattr(value, "fget", value) for value in (ours, stock))
+    # A second run of a file makes new classes and type variables, and metadata is only for drawing.
+    is_data = is_plain(stock) or isinstance(stock, list | np.ndarray | types.FunctionType)
+    return same(ours, stock) if is_data else type(ours) is type(stock)
+
+
+def native_settings(value: Any) -> dict[str, Any]:
+    """Return what can be set on an emulator or a Box2D world, which no copy would keep."""
+    if comes_from(value, "Box2D") and hasattr(value, "gravity"):
+        return {"gravity": tuple(value.gravity)}
+    if not comes_from(value, "ale_py._ale_py") or not hasattr(value, "getInt"):
+        return {}
+    keys = ((key, kind) for kind, keys in _ALE_SETTINGS.items() for key in keys.split())
+    return {key: getattr(value, f"get{kind}")(key) for key, kind in keys}
+
+
 class Settings:
     """What makes an environment the kind that it is, as opposed to its state.
 
@@ -182,7 +246,7 @@ class Settings:
                 {
                     name: value
                     for name, value in contents_of(layer).items()
-                    if not (stock and name in _DRAWING_SIZES)
+                    if not (stock and name in DRAWING_SIZES)
                     and (name in fixed or (is_plain(value) and name not in self._skipped))
                 }
             )
@@ -208,8 +272,8 @@ class Settings:
         theirs = " > ".join(type(layer).__name__ for layer in stack)
         return f"it is {theirs}, not {' > '.join(kind.__name__ for kind in self._kinds)}"
 
-    def difference(self, env: Any) -> str | None:
-        """Return how ``env`` is of another kind, or None."""
+    def difference(self, env: Any, edited: Iterable[str] = ()) -> str | None:
+        """Return how ``env`` is of another kind, but for ``edited`` fields of a MuJoCo model."""
         stack = layers_of(env)
         if [type(layer) for layer in stack] != self._kinds:
             return self._other_layers(stack)
@@ -221,7 +285,8 @@ class Settings:
                 if hasattr(kind, name)
             }
             for name, ours in (settings | overridden).items():
-                if not _same_setting(ours, theirs := held.get(name)):
+                theirs = held.get(name, getattr(kind, name, None))
+                if not same_setting(ours, theirs, edited):
                     values = f" is {theirs!r}, not {ours!r}" if is_plain(ours) else " differs"
                     return f"{kind.__name__}.{name}{values}"
         return None
@@ -239,47 +304,28 @@ def _build_of(simulator: Any) -> dict[str, Any]:
     return build
 
 
-def _same_setting(ours: Any, theirs: Any) -> bool:
+def same_setting(ours: Any, theirs: Any, edited: Iterable[str] = ()) -> bool:
+    """Like ``same``, but of an engine only the settings count, and not its state."""
     if type(ours) is float or type(ours) is dict:  # Large transition tables compare fast this way.
-        equal = ours == theirs if type(ours) is type(theirs) else False
-        if equal is True:
-            return True
+        with contextlib.suppress(ValueError):  # It holds arrays.
+            if type(ours) is type(theirs) and ours == theirs:
+                return True
+    if comes_from(ours, "dm_control.mujoco.engine") and type(ours) is type(theirs):
+        ours, theirs = ours.model.ptr, theirs.model.ptr
     if type(ours).__name__ == "MjModel" == type(theirs).__name__:
-        return same(_physics_of(ours), _physics_of(theirs))
+        return same(_physics_of(ours, edited), _physics_of(theirs, edited))
+    if comes_from(_first_of(ours), "mujoco", "Box2D", "ale_py._ale_py") and not is_plain(ours):
+        return native_settings(ours) == native_settings(theirs)
     return same(ours, theirs)
 
 
-def _physics_of(model: Any) -> list[Any]:
-    kinds: Any = type(model), type(model.opt)
-    options = [getattr(model.opt, name) for name in _physics_names(kinds[1], "")]
-    parts = ("body_", "dof_", "jnt_", "geom_", "actuator_", "tendon_", "eq_", "pair_", "qpos")
-    return options + [getattr(model, name) for name in _physics_names(kinds[0], parts)]
+def _physics_of(model: Any, edited: Iterable[str]) -> list[Any]:
+    fields = [(model.opt, name) for name in field_names(type(model.opt))]
+    fields += [(model, name) for name in field_names(type(model)) if name.startswith(_PHYSICS)]
+    return [getattr(holder, name) for holder, name in fields if name not in edited]
 
 
 @functools.cache
-def _physics_names(kind: type, prefixes: str | tuple[str, ...]) -> list[str]:
-    names = (name for name, member in vars(kind).items() if isinstance(member, property))
-    return [name for name in names if name.startswith(prefixes) and name[0] != "_"]
-
-
-def identical(a: Any, b: Any) -> bool:
-    """Return whether two private copies start an episode with equal attributes. Resets both."""
-    if Settings(a).difference(b):
-        return False
-    a.reset(seed=0)
-    b.reset(seed=0)
-    return same_attributes(a, b)
-
-
-def same_attributes(a: Any, b: Any) -> bool:
-    """Return whether two environments of one kind agree on all that Python can see of them."""
-    pairs = list(zip(layers_of(a), layers_of(b), strict=True))
-    seen = {(id(ours), id(theirs)) for ours, theirs in pairs}
-    for ours, theirs in pairs:
-        mine, other = contents_of(ours), contents_of(theirs)
-        for name in (mine.keys() & other.keys()) - fixed_names(ours) - _DRAWING_SIZES:
-            native = comes_from(_first_of(mine[name]), "mujoco", "Box2D", "ale_py")
-            scratch = name.endswith("_step") and comes_from(ours, "plangym")
-            if not (native or scratch) and not same(mine[name], other[name], seen):
-                return False
-    return True
+def field_names(kind: Any) -> list[str]:
+    """Return the names of the fields of a MuJoCo structure."""
+    return [k for k, v in vars(kind).items() if isinstance(v, property) and k[0] != "_"]

@@ -10,14 +10,15 @@ import numpy as np
 from fragile_plan.envs.actions import ActionFormat
 from fragile_plan.envs.adapters.blueprint import Blueprint
 from fragile_plan.envs.adapters.layers import comes_from, contents_of, fixed_names, layers_of
+from fragile_plan.envs.adapters.masks import KEY, mask_in
 from fragile_plan.envs.adapters.observations import ObservationFormat
-from fragile_plan.envs.adapters.probe import mask_in
+from fragile_plan.envs.adapters.pins import roots_of
 from fragile_plan.envs.adapters.values import same
 from fragile_plan.errors import import_extra
 from fragile_plan.states import StatesEnv
 
 _OBSERVERS = re.compile(r"_*((get|gen|make|compute|current)_?)?(ob|obs|observation|observe)")
-_MASKERS = re.compile(r"_*(get_)?action_masks?")
+_MASKERS = re.compile(r"_*(get_)?(action_masks?|info)")
 _STEPS_COMPARED = 24
 
 
@@ -84,13 +85,12 @@ class LiveReader:
         rng = np.random.default_rng(0)
         with blueprint.borrowed() as env:
             observation, info = env.reset(seed=0)
-            self._has_masks = mask_in(info, actions, "It") is not None
+            self._has_masks = mask_in(env, observation, info, actions) is not None
             self._observers = list(_observation_readers(layers_of(env)))
-            self._maskers = list(_named(layers_of(env), _MASKERS.fullmatch))
-            for action in actions.each(actions.sample(rng, _STEPS_COMPARED)):
-                seen, mask = observations.convert(observation), mask_in(info, actions, "It")
-                stack = layers_of(env)
-                state = keeper.read(stack)
+            self._maskers = [*_named(layers_of(env), _MASKERS.fullmatch), *self._observers]
+            for action in actions.sample(rng, _STEPS_COMPARED):
+                seen, stack = observations.convert(observation), layers_of(env)
+                mask, state = mask_in(env, observation, info, actions), keeper.read(roots_of(env))
                 self._observers = [
                     r for r in self._observers if same(self._try(r, False, stack, state), seen)
                 ]
@@ -99,15 +99,15 @@ class LiveReader:
                     for r in self._maskers
                     if mask is not None and same(self._try(r, True, stack, state), mask)
                 ]
-                if mask is not None and mask.any():
-                    action = int(actions.low + rng.choice(np.flatnonzero(mask)))
+                if mask is not None:
+                    action = actions.sample_legal(rng, mask, action)
                 if blueprint.shared:
                     keeper.restore(state)
-                observation, _, terminated, truncated, info = env.step(action)
+                observation, _, terminated, truncated, info = env.step(*actions.each(action[None]))
                 if terminated or truncated:
                     observation, info = env.reset(seed=int(rng.integers(2**31)))
 
-    def _value(self, reader: Reader, is_mask: bool, live: list[Any], state: Any) -> np.ndarray:
+    def _value(self, reader: Reader, is_mask: bool, live: list[Any], state: Any) -> Any:
         # It is read on the private copy, since computing an observation may draw random numbers.
         self._keeper.restore(state)
         stack = layers_of(self._keeper.env)
@@ -115,7 +115,8 @@ class LiveReader:
             mujoco = import_extra("mujoco", "mujoco", "This environment")
             mujoco.mj_copyData(stack[-1].data, stack[-1].model, live[-1].data)
         if is_mask:
-            return np.array(reader.mask(stack, live), bool)
+            value = reader.mask(stack, live)
+            return self._actions.as_mask(value.get(KEY, value) if type(value) is dict else value)
         return self._observations.convert(reader.observation(stack, live))
 
     def _try(self, reader: Reader, is_mask: bool, live: list[Any], state: Any) -> np.ndarray | None:
@@ -146,13 +147,15 @@ class LiveReader:
         keeper, expected = self._keeper, self._expected
         if expected is not None:
             keeper.restore(expected.states[0][0])
-            if _same_but_for_chance(keeper.read(layers_of(keeper.env)), state):
+            if _same_but_for_chance(keeper.read(roots_of(keeper.env)), state):
                 return expected.observs[0], expected.get("action_masks", [None])[0]
         seed = vars(live[-1]).get("_np_random_seed")
         if seed is not None and seed >= 0:
             start, observation, info = keeper.start(seed)
             if _same_but_for_chance(start, state):
-                return self._observations.convert(observation), mask_in(info, self._actions, "It")
+                keeper.restore(state)
+                mask = mask_in(keeper.env, observation, info, self._actions)
+                return self._observations.convert(observation), mask
         return np.zeros(self._observations.shape, self._observations.dtype), None
 
 

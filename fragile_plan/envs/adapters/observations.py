@@ -1,15 +1,16 @@
 """Observations of any space as one numeric array, between which distances make sense."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
+from fragile_plan.envs.actions import leaves_of, value_at
 from fragile_plan.errors import InvalidValueError
 
 # Past this many values, a category is written in binary digits rather than one-hot.
 _ONE_HOT_LIMIT = 4096
+_NUMERIC = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
 
 
 class ObservationFormat:
@@ -23,7 +24,9 @@ class ObservationFormat:
         self._owner, self._given = owner, space
         if not isinstance(space, spaces.Space):
             space = _space_of(example)
-        self._leaves = list(_leaves(space, ()))
+        self._leaves = [
+            (path, leaf) for path, leaf in leaves_of(space) if isinstance(leaf, _NUMERIC)
+        ]
         boxes = [_box_of(leaf) for _, leaf in self._leaves]
         self._is_box = isinstance(space, spaces.Box)
         if self._is_box:
@@ -46,19 +49,13 @@ class ObservationFormat:
                 return np.array(observation, self.dtype).reshape(self.shape)
             if not self._leaves:
                 return np.zeros(1, self.dtype)
-            parts = [_flat(leaf, _at(observation, path)) for path, leaf in self._leaves]
+            parts = [_flat(leaf, value_at(observation, path)) for path, leaf in self._leaves]
             return np.concatenate(parts).astype(self.dtype, copy=False).reshape(self.shape)
         except (TypeError, ValueError, LookupError, OverflowError) as error:
             raise InvalidValueError(
                 f"{self._owner} returned the observation {observation!r}: return one in its "
                 f"observation_space, {self._given}."
             ) from error
-
-
-def _at(observation: Any, path: tuple[Any, ...]) -> Any:
-    for key in path:
-        observation = observation[key]
-    return observation
 
 
 def _space_of(example: Any) -> spaces.Space[Any]:
@@ -71,17 +68,6 @@ def _space_of(example: Any) -> spaces.Space[Any]:
         return spaces.Box(0, 255, array.shape, np.uint8)
     numeric = array.dtype.kind in "biuf"
     return spaces.Box(-np.inf, np.inf, array.shape, np.float64) if numeric else spaces.Text(1)
-
-
-def _leaves(space: Any, path: tuple[Any, ...]) -> Any:
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        children: Callable[..., Any] = dict.items if isinstance(space, spaces.Dict) else enumerate
-        for key, child in children(space.spaces):
-            yield from _leaves(child, (*path, key))
-    elif isinstance(
-        space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
-    ):
-        yield path, space
 
 
 def _width(n_values: int) -> int:

@@ -1,28 +1,36 @@
 """Short episodes with fixed seeds, which show how an environment can be restored."""
 
 import functools
+import pickle
 import random
+import statistics
+import sys
+import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+import cloudpickle
 import numpy as np
 
 from fragile_plan.envs.actions import ActionFormat
 from fragile_plan.envs.adapters.adapter import as_reward
 from fragile_plan.envs.adapters.blueprint import Blueprint
 from fragile_plan.envs.adapters.freezing import CannotFreezeError, Freezer
+from fragile_plan.envs.adapters.graph import Path, at, parts_of
 from fragile_plan.envs.adapters.keepers import Keeper, Snapshots
 from fragile_plan.envs.adapters.layers import (
-    Settings,
     comes_from,
     contents_of,
     fixed_names,
     layers_of,
     state_owner,
 )
+from fragile_plan.envs.adapters.masks import mask_in
 from fragile_plan.envs.adapters.observations import ObservationFormat
+from fragile_plan.envs.adapters.physics import structures_in
+from fragile_plan.envs.adapters.pins import Pins, roots_of
 from fragile_plan.envs.adapters.replaying import Replayer
-from fragile_plan.envs.adapters.values import generator_state, generators_in, is_plain, same
+from fragile_plan.envs.adapters.values import CODE, generator_state, generators_in, is_plain, same
 from fragile_plan.errors import InexactEnvironmentError, InvalidValueError
 
 HOW_TO_FIX = (
@@ -31,7 +39,9 @@ HOW_TO_FIX = (
 )
 _STEPS, _EPISODE_STEPS, _EPISODES, _STEPS_REVISITED = 96, 48, 8, 12
 # An attribute that takes this many microseconds to save, roughly, and never changes, is a table.
-_TABLE_COST = 300
+TABLE_COST = 300
+# A state is worth a note past this many bytes, or if it takes this many steps' time and seconds.
+_HUGE, _SLOW_STEPS, _SLOW_SECONDS = 500_000, 10, 1e-3
 
 
 class Outcome(NamedTuple):
@@ -56,7 +66,7 @@ class Probe:
 
     Attributes:
         fixed: For each layer, the attributes that need no saving.
-        tables: Those among them that only look constant, with their frozen value and its cost.
+        tables: By path, what only looks constant, with its frozen value and the cost of that.
         changing: The names of plain attributes that were seen to change.
         drew: Whether a step drew random numbers.
         frames_per_step: The Atari frames in one step, or 0.
@@ -68,7 +78,8 @@ class Probe:
         self._blueprint, self._name = blueprint, name
         self.episodes: list[Episode] = []
         self.changing: set[str] = set()
-        self.drew = self.has_masks = self._physics_changes = False
+        self.drew = self.has_masks = self._builds_late = False
+        self._seconds: list[tuple[float, float]] = []
         self._uses_global_chance = False
         self.faults: dict[str, str] = {}
         self.frames_per_step = 0.0
@@ -88,32 +99,38 @@ class Probe:
         self.actions = ActionFormat(getattr(env, "action_space", None), self._name)
         stack = layers_of(env)
         self._has_own = state_owner(stack) is not None
-        self._is_mujoco = comes_from(stack[-1], "gymnasium.envs.mujoco")
         self._is_atari = comes_from(stack[-1], "ale_py")
         self._is_box2d = any(comes_from(value, "Box2D") for value in vars(stack[-1]).values())
         self.fixed = [fixed_names(layer) for layer in stack]
-        self.tables: dict[tuple[int, str], tuple[Any, float]] = {}
-        self._plain: list[dict[str, Any]] = []
-        for index, layer in enumerate(stack):
-            contents = contents_of(layer)
-            self._plain.append({k: v for k, v in contents.items() if is_plain(v)})
-            for name in contents.keys() - self.fixed[index] - self._plain[-1].keys():
-                if comes_from(contents[name], "mujoco", "ale_py", "Box2D"):
+        self.tables: dict[Path, tuple[Any, float]] = {}
+        self._plain = [{k: v for k, v in contents_of(x).items() if is_plain(v)} for x in stack]
+        self._unsaved: list[Path] = []
+        pins = Pins(env, shared=self._blueprint.shared_values)
+        self._is_mujoco = bool(structures_in(pins.values, "MjData"))
+        pinned = {id(value): ~index for index, value in enumerate(pins.values)}
+        holders = [((index,), contents_of(layer)) for index, layer in enumerate(stack)]
+        holders += zip(pins.paths[: pins.n_holders], map(parts_of, pins.values), strict=False)
+        for path, contents in holders:
+            fixed = self.fixed[path[0]] if path[0] < len(stack) and len(path) == 1 else set()
+            for name, value in (contents or {}).items():
+                native = comes_from(value, "mujoco", "ale_py", "Box2D")
+                if name in fixed or is_plain(value) or native or id(value) in pinned:
                     continue
                 try:
-                    frozen = frozen_attribute(stack, index, name)
+                    frozen = _frozen(stack, value, pinned)
                 except (CannotFreezeError, RecursionError):  # The proof tells if it matters.
-                    self.fixed[index].add(name)
+                    self._unsaved.append((*path, name))
                     continue
-                if (cost := _cost_of(frozen)) >= _TABLE_COST and not generators_in(
-                    [contents[name]]
-                ):
-                    self.tables[index, name] = frozen, cost
+                # That package's mazes and lists of names would take longer than its steps.
+                least = 0 if comes_from(value, "gymnasium_robotics") else TABLE_COST
+                if (cost := _cost_of(frozen)) >= least and not generators_in([value]):
+                    self.tables[*path, name] = frozen, cost
 
     def _play(self, env: Any, rng: np.random.Generator) -> None:
         seed, stack = len(self.episodes), layers_of(env)
-        settings = Settings(env) if self._is_mujoco else None
         observation, info = _reset(env, seed, self._name)
+        if not (self.episodes or self._is_mujoco) and "mujoco" in sys.modules:
+            self._is_mujoco = self._builds_late = bool(structures_in(Pins(env).values, "MjData"))
         if not self.episodes:
             space = getattr(env, "observation_space", None)
             self.observations = ObservationFormat(space, observation, self._name)
@@ -123,15 +140,12 @@ class Probe:
         chance, global_chance = list(map(generator_state, generators)), _global_chance()
         first_frame = stack[-1].ale.getFrameNumber() if self._is_atari else 0
         for action in self.actions.sample(rng, _EPISODE_STEPS):
-            if (mask := mask_in(info, self.actions, self._name)) is not None:
-                self.has_masks = True
-                action = (
-                    self.actions.low + rng.choice(np.flatnonzero(mask)) if mask.any() else action
-                )
+            if (mask := mask_in(env, observation, info, self.actions)) is not None:
+                self.has_masks, action = True, self.actions.sample_legal(rng, mask, action)
             episode.actions.append(action)
             result = env.step(*self.actions.each(np.asarray([action])))
             episode.outcomes.append(outcome := self._outcome(result))
-            info = result[-1]
+            observation, info = result[0], result[-1]
             if outcome.terminated or outcome.truncated:
                 break
         drawn = [i for i, old in enumerate(chance) if old != generator_state(generators[i])]
@@ -144,9 +158,19 @@ class Probe:
             self.frames_per_step = frames / len(episode.actions)
         for layer, plain in zip(stack, self._plain, strict=True):
             self.changing |= {k for k, v in plain.items() if not same(v, vars(layer).get(k))}
-        self.tables = {at: kept for at, kept in self.tables.items() if is_as(stack, at, kept[0])}
-        if settings is not None and ".model " in (settings.difference(env) or ""):
-            self._physics_changes = True
+        self.tables = {p: kept for p, kept in self.tables.items() if is_as(env, p, kept[0])}
+
+    def is_faithful(self) -> bool:
+        """Return whether an environment from the factory, if any, repeats the first episode."""
+        env, episode = self._blueprint.witness(), self.episodes[0]
+        if env is None:
+            return True
+        outcomes = [self._outcome((env.reset(seed=episode.seed)[0], 0.0, False, False, {}))]
+        for action in self.actions.each(np.asarray(episode.actions)):
+            if not (outcomes[-1].terminated or outcomes[-1].truncated):
+                outcomes.append(self._outcome(env.step(action)))
+        self._blueprint.release(env)
+        return not any(map(_difference, outcomes, episode.outcomes))
 
     def _check_seeded(self, seed: int, chance: dict[int, Any]) -> None:
         """Refuse generators that the seed does not fix. Rare events could hide that for long."""
@@ -175,17 +199,23 @@ class Probe:
 
     def _candidates(self) -> Iterator[tuple[str, Callable[[], Keeper]]]:
         blueprint = self._blueprint
-        for index, name in self.tables:
-            self.fixed[index].add(name)
-        snapshots = functools.partial(Snapshots, blueprint, self.fixed)
+        constants = [*self._unsaved, *self.tables]
+        for path in constants:
+            is_large = path in self._unsaved or self.tables[path][1] >= TABLE_COST
+            if is_large and len(path) == 2 and path[0] < len(self.fixed):
+                self.fixed[path[0]].add(path[1])
+        snapshots = functools.partial(
+            Snapshots, blueprint, self.fixed, constants=constants, started=self._builds_late
+        )
         if self._has_own:
             yield "get_state", functools.partial(snapshots, own=True)
         if self._uses_global_chance:  # Even if the trial happens to repeat.
             return
-        if not (self._is_box2d or self._physics_changes):
+        if not self._is_box2d:
             engine = "mujoco" if self._is_mujoco else "emulator" if self._is_atari else None
             yield engine or "attributes", functools.partial(snapshots, own=False)
             if self._is_mujoco:
+                yield "mujoco", functools.partial(snapshots, own=False, refresh=True)
                 yield "mujoco data", functools.partial(snapshots, own=False, whole_engine=True)
         if not blueprint.shared:
             for reuse in (False,) if blueprint.is_cheap else (True, False):
@@ -227,10 +257,13 @@ class Probe:
             paths.append([state])
         visits = [(t, e) for e in self.episodes for t in range(len(e.actions))]
         visits.sort(key=lambda visit: (visit[0], visit[1].seed))
+        self._seconds = []
         for t, episode in visits:
+            began = time.thread_time()
             if fault := self._step_fault(keeper, paths[episode.seed][t], episode, t):
                 return fault
             paths[episode.seed].append(keeper.save())
+            self._seconds.append((time.thread_time() - began - self._stepped, self._stepped))
         self.samples = [state for path in paths for state in path]
         keeper.forget()
         other = keeper if self._is_atari else build()  # Loading a game is slow.
@@ -245,12 +278,56 @@ class Probe:
         if not isinstance(keeper, Replayer):
             keeper.forget()
         keeper.restore(state)
+        began = time.thread_time()
         try:
             result = keeper.step(*self.actions.each(np.asarray([episode.actions[t]])))
         except Exception as error:  # noqa: BLE001 (the same step worked unbroken; it is reported)
             return f"step {t + 1} raised {error!r}"
+        self._stepped = time.thread_time() - began
         fault = _difference(self._outcome(result), episode.outcomes[t + 1])
         return fault and f"step {t + 1} gave {fault}"
+
+    def notes(self, method: str) -> list[str]:
+        """Return what the user should know about the ``method`` that was chosen."""
+        name, notes = self._name, []
+        if "get_state" in self.faults:
+            notes.append(
+                f"{name} has get_state and set_state, but they are not used: after restoring "
+                f"with them, {self.faults['get_state']}."
+            )
+        if method == "replay":
+            notes.append(
+                f"{name} cannot be copied, so states are restored by replaying from the seed. "
+                "That is exact but slow, and slower as the episode grows."
+            )
+        elif burden := self._burden():
+            notes.append(
+                f"{burden} To plan faster, give it get_state() and set_state(state) that "
+                "keep only what a step changes."
+            )
+        if self._blueprint.losses:
+            notes.append(
+                f"Copying {name} changes {', '.join(self._blueprint.losses[:3])}. If a step "
+                "depends on that, plans will not hold: pass a function that builds it."
+            )
+        return notes
+
+    def _burden(self) -> str | None:
+        """Say why the snapshots of the chosen keeper are huge, or far slower than a step."""
+        names, values, _, engine = self.samples[-1]
+        labels = [f"its attribute {name!r}" for held in names for name in held or ()]
+        if self._has_own and "get_state" not in self.faults:
+            labels[len(values) - 1 :] = ["what get_state returns"]
+        sizes = dict(zip(labels, map(_size_of, values), strict=False))
+        sizes["its simulator's data"] = _size_of(engine)
+        keeping, stepping = map(statistics.median, zip(*self._seconds, strict=True))
+        if (size := sum(sizes.values())) > _HUGE:
+            cost = f"A state of {self._name} takes {size / 1e6:.1f} MB"
+        elif keeping > max(_SLOW_SECONDS, _SLOW_STEPS * stepping):
+            cost = f"Saving and restoring {self._name} takes far longer than a step"
+        else:
+            return None
+        return f"{cost}, most of all for {max(sizes, key=sizes.__getitem__)}."
 
 
 def _reset(env: Any, seed: int, name: str) -> tuple[Any, dict[str, Any]]:
@@ -288,34 +365,31 @@ def describe_difference(field: str, got: Any, wanted: Any) -> str | None:
     return f"{field}{place} {got.flat[differs[0]]}, not {wanted.flat[differs[0]]}"
 
 
-def mask_in(info: Any, actions: ActionFormat, name: str) -> np.ndarray | None:
-    """Return the legal discrete actions that ``info`` lists, (n_actions,) bool, if it does."""
-    mask = info.get("action_mask") if actions.is_discrete and isinstance(info, dict) else None
-    if mask is None:
-        return None
-    if np.shape(mask) != (actions.space.n,):
-        raise InvalidValueError(
-            f"{name} returned the action_mask {mask!r}: return one flag for each of its "
-            f"{actions.space.n} actions."
-        )
-    return np.array(mask, bool)
+def _frozen(stack: list[Any], value: Any, pins: dict[int, int]) -> Any:
+    return Freezer({id(layer): index for index, layer in enumerate(stack)}, pins).freeze(value)
 
 
-def frozen_attribute(stack: list[Any], index: int, name: str) -> Any:
-    """Return the frozen value of one attribute of one layer."""
-    anchors = {id(layer): position for position, layer in enumerate(stack)}
-    return Freezer(anchors).freeze(vars(stack[index]).get(name))
+def is_as(env: Any, path: Path, frozen: Any) -> bool:
+    """Return whether the value at ``path`` in ``env`` still has that frozen form."""
+    try:
+        return same(_frozen(layers_of(env), at(roots_of(env), path), {}), frozen)
+    except CannotFreezeError:
+        return False
 
 
-def is_as(stack: list[Any], place: tuple[int, str], frozen: Any) -> bool:
-    """Return whether the attribute at ``place``, (layer, name), still has that frozen value."""
-    return same(frozen_attribute(stack, *place), frozen)
+def _size_of(frozen: Any) -> int:
+    try:
+        return len(cloudpickle.dumps(frozen))
+    except (TypeError, ValueError, RuntimeError, pickle.PickleError):  # check_env reports that.
+        return 0
 
 
 def _cost_of(frozen: Any) -> float:
     """Estimate the microseconds that freezing takes, from sizes, so as to be the same anywhere."""
     if isinstance(frozen, tuple | list):
         return 0.3 + sum(map(_cost_of, frozen))
+    if isinstance(frozen, CODE):
+        return 0.05
     if hasattr(frozen, "memory_usage"):
         return float(np.sum(frozen.memory_usage())) / 1000
     return 0.05 + getattr(frozen, "nbytes", 0) / 1000

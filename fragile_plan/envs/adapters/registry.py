@@ -1,15 +1,16 @@
 """From an id to a stock Gymnasium environment, and from an environment back to its id."""
 
+import copy
 import difflib
 import importlib.util
 import inspect
-import json
 import re
 import traceback
 from configparser import ConfigParser
 from typing import Any
 
 import gymnasium
+import numpy as np
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from fragile_plan.checks import check_bool, check_float, check_int, check_option_names
@@ -18,6 +19,7 @@ from fragile_plan.errors import InvalidValueError, how_to_install, import_extra,
 
 # An Atari id means the plain emulator: `dt` skips frames, and chance is asked for by name.
 ATARI_DEFAULTS = {"frameskip": 1, "repeat_action_probability": 0.0, "obs_type": "ram"}
+_STICKY = "repeat_action_probability"
 # The family in an entry point's path, with the package and the extra that it needs.
 _EXTRAS = {"mujoco": ("mujoco", "mujoco"), "box2d": ("Box2D", "box2d")}
 
@@ -151,7 +153,7 @@ def make_stock(spec: EnvSpec, keywords: dict[str, Any]) -> gymnasium.Env[Any, An
 
 
 def guess_recipe(env: Any) -> dict[str, Any] | None:
-    """Return the id and JSON options that seem to build ``env``. The caller must verify them."""
+    """Return the id and plain options that seem to build ``env``. The caller must verify them."""
     stack = layers_of(env)
     own = vars(stack[-1]).get("spec")
     spec = gymnasium.registry.get(own.id) if isinstance(own, EnvSpec) else None
@@ -161,11 +163,17 @@ def guess_recipe(env: Any) -> dict[str, Any] | None:
     given = dict(own.kwargs)
     if comes_from(stack[-1], "ale_py"):
         given |= {name: stack[-1]._ezpickle_kwargs[name] for name in ATARI_DEFAULTS}
+        if (sticky := stack[-1].ale.getFloat(_STICKY)) != np.float32(given[_STICKY]):
+            given[_STICKY] = sticky  # It was set on the emulator afterwards.
     given.pop("render_mode", None)
     options = {k: v for k, v in given.items() if k not in defaults or repr(defaults[k]) != repr(v)}
     if time_limit_of(env) != spec.max_episode_steps:
         options["max_episode_steps"] = time_limit_of(env) or -1
-    try:
-        return {"id": spec.id, "options": json.loads(json.dumps(options, allow_nan=False))}
-    except (TypeError, ValueError):  # An option that JSON cannot hold.
-        return None
+    return {"id": spec.id, "options": copy.deepcopy(options)} if _is_data(options) else None
+
+
+def _is_data(value: Any) -> bool:
+    """Return whether a file holds ``value`` without pickle, and gives back the very same types."""
+    if type(value) in (tuple, list, dict):
+        return all(map(_is_data, value.items() if type(value) is dict else value))
+    return value is None or type(value) in (bool, int, float, str, np.float64)

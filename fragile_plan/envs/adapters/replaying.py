@@ -9,8 +9,9 @@ import numpy as np
 
 from fragile_plan.envs.actions import ActionFormat
 from fragile_plan.envs.adapters.blueprint import Blueprint
+from fragile_plan.envs.adapters.graph import are_alike
 from fragile_plan.envs.adapters.keepers import Keeper
-from fragile_plan.envs.adapters.layers import comes_from, contents_of, layers_of, same_attributes
+from fragile_plan.envs.adapters.layers import comes_from, contents_of, layers_of
 from fragile_plan.envs.adapters.values import generator_state, generators_in, replace_futures
 
 History = tuple[int, bytes, tuple[tuple[int, int], ...]]
@@ -100,7 +101,7 @@ class Replayer(Keeper):
         return [generator_state(generator) for generator in self._generators()]
 
     def step(self, action: Any) -> Any:
-        self._played.append(np.asarray(action, self._actions.dtype).tobytes())
+        self._played.append(self._actions.row(action).astype(self._actions.dtype).tobytes())
         return self.env.step(action)
 
     def save(self) -> History:
@@ -141,7 +142,7 @@ class Replayer(Keeper):
         for origin in dict.fromkeys([*origins, (seed, b"", ())]):
             steps = _LONGEST_MOVE if elapsed is None else elapsed - len(origin[1]) // self._stride
             for state, observation, info in self._continuations(origin, steps):
-                if _bodies_of(self.env) == _bodies_of(live) and same_attributes(self.env, live):
+                if _bodies_of(self.env) == _bodies_of(live) and are_alike(self.env, live):
                     self._found = state
                     self._park(state)
                     return state, observation, info

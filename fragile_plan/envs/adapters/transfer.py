@@ -11,21 +11,23 @@ import numpy as np
 
 from fragile_plan.envs.actions import ActionFormat
 from fragile_plan.envs.adapters.blueprint import Blueprint
-from fragile_plan.envs.adapters.graph import ABSENT, Path, at, differences
+from fragile_plan.envs.adapters.graph import ABSENT, PRIVATE, Path, Variables, at, differences
 from fragile_plan.envs.adapters.keepers import Snapshots
 from fragile_plan.envs.adapters.layers import layers_of
+from fragile_plan.envs.adapters.pins import roots_of
 
 _SEEDS, _STEPS = (1, 2, 3), 12
 # Holders that cannot be written to, and are replaced whole.
-_SEALED = (tuple, types.FunctionType, types.MethodType, np.ndarray)
+_SEALED = (tuple, types.MethodType, np.ndarray)
 
 
 class Transfer:
     """Puts the planner's own physics back into states that were read from another environment."""
 
     def __init__(self, blueprint: Blueprint, actions: ActionFormat, keeper: Snapshots) -> None:
-        self._keeper, self._own = keeper, layers_of(blueprint.build())
-        self._own[0].reset(seed=0)
+        env = blueprint.build()
+        env.reset(seed=0)
+        self._keeper, self._own, self._roots = keeper, layers_of(env), roots_of(env)
         # Whether each path met so far is physics. The real episode's time limit is not.
         self._is_physics = {(i, "_max_episode_steps"): False for i in range(len(self._own))}
         rng = np.random.default_rng(0)
@@ -58,18 +60,23 @@ class Transfer:
             return state
         stack = layers_of(keeper.env)
         for path in physics:
-            _put(at(stack, path[:-1]), path[-1], keeper.adopt(self._own, at(self._own, path)))
-        return keeper.read(stack)
+            _put(at(stack, path[:-1]), path[-1], keeper.adopt(self._roots, at(self._own, path)))
+        return keeper.read(roots_of(keeper.env))
 
     def _writable(self, path: Path) -> Path:
-        holders = range(2, len(path))
-        return next(
-            (path[:n] for n in holders if isinstance(at(self._own, path[:n]), _SEALED)), path
-        )
+        stack, holders = layers_of(self._keeper.env), range(2, len(path))
+        return next((path[:n] for n in holders if _is_sealed(at(stack, path[:n]))), path)
+
+
+def _is_sealed(holder: Any) -> bool:
+    is_shared_code = isinstance(holder, types.FunctionType) and PRIVATE not in holder.__globals__
+    return is_shared_code or isinstance(holder, _SEALED)
 
 
 def _put(holder: Any, key: Any, value: Any) -> None:
-    if value is ABSENT:
+    if isinstance(holder, types.FunctionType):
+        Variables(holder)[key] = value
+    elif value is ABSENT:
         object.__delattr__(holder, key)
     elif isinstance(key, str) and not isinstance(holder, dict):
         object.__setattr__(holder, key, value)

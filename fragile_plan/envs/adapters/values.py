@@ -3,6 +3,7 @@
 import enum
 import random
 import types
+import weakref
 from collections import deque
 from typing import Any
 
@@ -14,6 +15,7 @@ SCALARS = frozenset(
 )
 GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 CODE = (type, types.FunctionType, types.BuiltinFunctionType, types.ModuleType, np.ufunc)
+EMPTY_CELL = types.CellType()
 
 
 def is_plain(value: Any) -> bool:
@@ -21,6 +23,13 @@ def is_plain(value: Any) -> bool:
     if type(value) in SCALARS or isinstance(value, enum.Enum | np.dtype | range):
         return True
     return isinstance(value, tuple | frozenset) and all(map(is_plain, value))
+
+
+def weak_recipe(reference: Any) -> tuple[Any, tuple[Any]]:
+    """Return the function that made a weak reference or proxy, and its arguments."""
+    if type(reference) is weakref.ref:
+        return weakref.ref, (reference(),)
+    return weakref.proxy, (reference.__repr__.__self__,)
 
 
 def generator_state(generator: Any) -> Any:

@@ -1,21 +1,19 @@
 """Gymnasium's stock MuJoCo tasks on a ``Simulator``, with the same result to the last bit."""
 
 import functools
-import inspect
 import itertools
 import sys
-import threading
 from typing import Any
 
-import gymnasium
 import numpy as np
 
 from fragile_plan.checks import check_seed
 from fragile_plan.envs.actions import ActionFormat
 from fragile_plan.envs.adapters.adapter import Adapter
 from fragile_plan.envs.adapters.blueprint import Blueprint
-from fragile_plan.envs.adapters.layers import Settings, layers_of, time_limit_of
+from fragile_plan.envs.adapters.layers import Settings, is_stock, layers_of, time_limit_of
 from fragile_plan.envs.adapters.rendering import picture_of
+from fragile_plan.envs.base import exclusive
 from fragile_plan.envs.robots.native import NativeRobot
 from fragile_plan.envs.robots.simulator import BatchData, Simulator, has_batch, quiet
 from fragile_plan.envs.robots.tasks import TASKS
@@ -24,21 +22,17 @@ from fragile_plan.states import StatesEnv
 _PACKAGE = "gymnasium.envs.mujoco."
 # Enough for random actions to reach the ground, and to topple all but Ant.
 _STEPS_COMPARED = 48
-_RESETTING = threading.Lock()
 
 
 def native_twin(env: Any, blueprint: Blueprint, name: str) -> "StockRobot | None":
     """Return the native version of ``env`` if it is a stock task, with or without time limit."""
-    *wrappers, simulator = layers_of(env)
-    kind, kinds = type(simulator), [type(wrapper) for wrapper in wrappers]
-    if _task_name(simulator) not in TASKS or kinds not in ([], [gymnasium.wrappers.TimeLimit]):
+    simulator = layers_of(env)[-1]
+    if _task_name(simulator) not in TASKS or not is_stock(env):
         return None
-    if any(wrapper._action_space is not None for wrapper in wrappers) or _has_callbacks():
-        return None
-    if not (blueprint.is_cheap and has_batch()) or _is_patched(kind):
+    if not (blueprint.is_cheap and has_batch()) or _has_callbacks():
         return None
     with quiet():
-        if Settings(kind()).difference(simulator):
+        if Settings(type(simulator)()).difference(simulator):
             return None
     twin = StockRobot(blueprint, name)
     # Another release of Gymnasium or another maths library would show here.
@@ -54,14 +48,6 @@ def _has_callbacks() -> bool:
     mujoco = sys.modules["mujoco"]
     getters = (name for name in dir(mujoco) if name.startswith("get_mjcb_"))
     return any(getattr(mujoco, name)() for name in getters if name != "get_mjcb_time")
-
-
-def _is_patched(kind: type) -> bool:
-    """Whether a method was replaced on the class, perhaps by one that seldom differs."""
-    bases = (base for base in kind.__mro__ if base.__module__.startswith(_PACKAGE))
-    members = (getattr(member, "fget", member) for base in bases for member in vars(base).values())
-    homes = (f.__globals__.get("__name__", "") for f in members if inspect.isfunction(f))
-    return not all(home.startswith(_PACKAGE) for home in homes)
 
 
 class StockRobot(NativeRobot, Adapter):
@@ -90,10 +76,10 @@ class StockRobot(NativeRobot, Adapter):
     def _judge(self, before: BatchData, after: BatchData, actions: np.ndarray) -> tuple[Any, Any]:
         return TASKS[self._task_name].judge(self._stock.unwrapped, before, after, actions)
 
+    @exclusive
     def reset(self, batch_size: int = 1, *, seed: int | None = None) -> StatesEnv:
-        with _RESETTING:
-            self._stock.reset(seed=check_seed(seed))
-            return self._walkers_at(self._stock.unwrapped.data, 0, batch_size)
+        self._stock.reset(seed=check_seed(seed))
+        return self._walkers_at(self._stock.unwrapped.data, 0, batch_size)
 
     def _read(self, env: Any, approximate: bool) -> StatesEnv:
         return self._walkers_at(layers_of(env)[-1].data, self._steps_played(env), 1)
