@@ -16,6 +16,8 @@ from fragile_plan.states import StatesEnv, StatesModel
 
 # The numbers that one rollout may record, which keeps it to 32 MB however long a move is.
 _MOST_RECORDED = 2**22
+# Where walkers die, the most steps that one rollout may waste on them to save a call's overhead.
+_MOST_WASTED = 64
 
 
 class NativeRobot(Environment):
@@ -27,8 +29,7 @@ class NativeRobot(Environment):
     method = "mujoco batch"
     _simulator: Simulator
     _actions: ActionFormat
-    # Whether to judge every step before the next, so that none is simulated after a death.
-    _stepwise = False
+    _mortal = False
 
     @abstractmethod
     def _observe(self, data: BatchData) -> np.ndarray:
@@ -105,7 +106,8 @@ class NativeRobot(Environment):
         dead, going = np.zeros(len(movers), bool), np.arange(len(movers))
         while len(going):
             room = _MOST_RECORDED // (len(going) * self._width * self._simulator.frame_skip)
-            length = 1 if self._stepwise else max(min(left[going].min(), room), 1)
+            room = min(room, _MOST_WASTED // len(going)) if self._mortal else room
+            length = 1 if self._simulator.needs_forces else max(min(left[going].min(), room), 1)
             steps = np.arange(length)
             played = move_ends.searchsorted(clocks[going, None] + steps, side="right")
             must_pay = len(going) == n and not taken.any()

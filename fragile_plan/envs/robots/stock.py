@@ -61,7 +61,7 @@ class StockRobot(NativeRobot, Adapter):
         self._task_name = _task_name(stock)
         task = TASKS[self._task_name]
         self._simulator = Simulator(stock.model, task.outputs, stock.frame_skip)
-        self._stepwise = task.mortal or self._simulator.needs_forces
+        self._mortal = task.mortal
         self.action_space, self.observation_space = stock.action_space, stock.observation_space
         self._actions = ActionFormat(stock.action_space, name)
         self.max_episode_steps = time_limit_of(self._stock)
