@@ -133,7 +133,10 @@ class KeptPlans(KeptSwarm):
         size = max(int(min(moves / lead, self._settings.n_walkers or LARGEST_SWARM)), 1)
         self._start(swarm, root, size, max_steps)
         self._stale, self._waited = False, 0
-        if swarm.variation is None:
+        # A gait is chaotic: a changed move spoils the rest, and a value judges each move better.
+        traits = swarm.traits
+        roams = traits.guided and not traits.holding and (traits.n_gains or traits.n_deaths)
+        if swarm.variation is None or roams:
             swarm.extend(budget, lead, guide=lines[0].actions, stay_ahead=True)
         else:
             swarm.refine(lines[: max(size // _WALKERS_A_LINE, 1)], budget, lead)

@@ -141,7 +141,9 @@ class PathSearch(Search):
             self.depth = restarts.go_back(walkers, self.depth, key, self._reach())
             return
         restarts.note(walkers, self.depth)
-        if self.depth % max(self.clone_interval, self._epochs_in(restarts.caution)) < self._stride:
+        # A learnt value knows what kills, so selecting by it is safer than holding back.
+        caution = 0 if self.traits.guided and self._parts.learnt else restarts.caution
+        if self.depth % max(self.clone_interval, self._epochs_in(caution)) < self._stride:
             outlook = add_up(self._parts.values, walkers.env_states)
             self.traits.guided = outlook is not None or self._parts.critic is not None
             walkers.select_by(self._selection, key, outlook)
