@@ -11,8 +11,8 @@ from fragile_plan.errors import InvalidValueError
 
 # Kernels count in int64.
 MAX_COUNT = 2**63 - 1
-# The steps of one move. Those of millions of walkers still add up within ``MAX_COUNT``.
-MAX_DT = 10**12
+# The tree holds the steps of a move in int32.
+MAX_DT = 2**31 - 1
 # Samples for one decision, where nothing else ends it: minutes on the fastest simulator.
 MAX_SAMPLES = 10**9
 # Each walker draws this many in every selection, inside a kernel that Ctrl-C cannot stop.

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import click
-from tqdm.auto import tqdm
 
 from fragile_plan.checks import check_int, check_seed
 from fragile_plan.cli import common
@@ -19,6 +18,7 @@ from fragile_plan.envs.trajectory import Trajectory
 from fragile_plan.envs.workers import check_workers, worker_pool
 from fragile_plan.errors import InvalidValueError
 from fragile_plan.files.container import atomic_write
+from fragile_plan.runs.callbacks import progress_bar
 from fragile_plan.runs.datasets import MinariWriter, write_npz
 from fragile_plan.runs.result import Result
 
@@ -73,9 +73,8 @@ def collect(
         _claim(folder, job)
         paths = {seed: folder / f"{seed}.fmc" for seed in seeds}
         missing = [seed for seed in seeds if not paths[seed].exists()]
-        with tqdm(
-            total=len(seeds), initial=len(seeds) - len(missing), unit=" episodes", disable=quiet
-        ) as bar:
+        show, done = False if quiet else None, len(seeds) - len(missing)
+        with progress_bar(show, len(seeds), "episodes", initial=done) as bar:
 
             def keep(result: Result) -> None:
                 result.save(paths[result.seed])

@@ -4,7 +4,6 @@ import ast
 import contextlib
 import importlib
 import json
-import math
 import os
 import sys
 from collections.abc import Callable
@@ -20,18 +19,19 @@ from fragile_plan.runs.run import Run
 from fragile_plan.runs.settings import Stops
 
 Decorator = Callable[[Any], Any]
-_CONSTANTS = {"true": True, "false": False, "null": None, "NaN": math.nan, "Infinity": math.inf}
 
 
 class _Words(ast.NodeTransformer):
-    """Reads JSON's constants, and True and False in any case."""
+    """Reads True and False in any case."""
 
     def visit_Name(self, node: ast.Name) -> ast.Constant:
-        return ast.Constant(_CONSTANTS[node.id if node.id in _CONSTANTS else node.id.lower()])
+        return ast.Constant({"true": True, "false": False}[node.id.lower()])
 
 
 def parse_value(text: str) -> Any:
     """Read a Python or JSON literal. Anything else, such as ``0,5``, is the text itself."""
+    with contextlib.suppress(ValueError, RecursionError):
+        return json.loads(text)
     with contextlib.suppress(SyntaxError, ValueError, TypeError, LookupError, RecursionError):
         value = ast.literal_eval(_Words().visit(ast.parse(f"({text})", mode="eval")))
         bare_commas = isinstance(value, tuple) and not text.lstrip().startswith("(")
@@ -124,16 +124,11 @@ def given(values: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def running_options(
-    workers: Any, quiet: bool, checkpoint: Path | None, resume: Path | None
-) -> dict[str, Any]:
-    """Return the options of a run that leave its result alone. A resumed run goes on saving."""
-    path = checkpoint or resume
-    return {
-        "workers": 1 if workers is None else workers,
-        "show_pbar": False if quiet else None,
-        "callbacks": [Checkpoint(path)] if path else [],
-    }
+def running_options(flags: dict[str, Any], resume: Path | None) -> dict[str, Any]:
+    """Take out of ``flags`` those that leave a result alone. A resumed run goes on saving."""
+    path, bar = flags.pop("checkpoint") or resume, False if flags.pop("quiet") else None
+    running = given({name: flags.pop(name, None) for name in ("workers", "threads")})
+    return running | {"show_pbar": bar, "callbacks": [Checkpoint(path)] if path else []}
 
 
 def new_stops(run: Run, typed: dict[str, Any]) -> Any:
@@ -158,15 +153,12 @@ def check_writable(path: Path | None) -> None:
 def report(figures: dict[str, Any], as_json: bool) -> None:
     """Print ``figures`` to standard output, one to a line or as strict JSON."""
     if as_json:
-        click.echo(json.dumps(_finite(figures)))
+        click.echo(strict_json(figures))
         return
     for name, value in figures.items():
         click.echo(f"{name}: {value:.10g}" if isinstance(value, float) else f"{name}: {value}")
 
 
-def _finite(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: _finite(item) for name, item in value.items()}
-    if isinstance(value, list):
-        return [_finite(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+def strict_json(figures: dict[str, Any]) -> str:
+    """JSON has no NaN and no infinities, so they become null."""
+    return json.dumps(json.loads(json.dumps(figures), parse_constant=lambda _: None))

@@ -1,6 +1,5 @@
 """``fragile-plan minimize``."""
 
-import json
 from pathlib import Path
 from typing import Any
 
@@ -112,18 +111,12 @@ def minimize(
     jac: bool,
     vectorized: bool,
     constraints: str | None,
-    patience: Any,
     max_evals: Any,
     target: Any,
-    max_seconds: Any,
-    seed: Any,
-    workers: Any,
-    checkpoint: Path | None,
     resume: Path | None,
     allow_pickle: bool,
     out: Path | None,
     as_json: bool,
-    quiet: bool,
     **stated: Any,
 ) -> None:
     """Minimise a function.
@@ -132,22 +125,17 @@ def minimize(
     eggholder, easom, holder-table and lennard-jones. To resume, name it as before.
     """
     common.check_writable(out)
+    running = common.running_options(stated, resume)
+    typed = {name: stated.pop(name) for name in ("max_seconds", "patience", "seed")}
     stated = {k: v is True or _numbers(k, v) for k, v in stated.items() if v not in (None, False)}
     env = _make(function, dims or len(stated.get("x0", ())) or None, bounds, jac, vectorized)
     if constraints is not None:
         if env.constraints.parts:
             raise InvalidValueError(f"{function} has constraints of its own: leave these out.")
         env.constraints = Constraints(_imported("constraints", constraints), env.bounds.low.size)
-    typed = common.given(
-        {
-            "max_samples": None if max_evals is None else checks.check_int("max_evals", max_evals),
-            "reward_limit": None if target is None else checks.check_float("target", target),
-            "max_seconds": max_seconds,
-            "patience": patience,
-            "seed": seed,
-        }
-    )
-    running = common.running_options(workers, quiet, checkpoint, resume)
+    typed["max_samples"] = None if max_evals is None else checks.check_int("max_evals", max_evals)
+    typed["reward_limit"] = None if target is None else checks.check_float("target", target)
+    typed = common.given(typed)
     if resume is None:
         mapper, stops = FunctionMapper(env, **stated | running | typed), {}
     else:
@@ -167,6 +155,4 @@ def minimize(
     common.report({name: whole[name] for name in brief if name in whole}, as_json)
     if out is not None:
         with atomic_write(out) as file:
-            # JSON has no infinities, so they become null.
-            strict = json.loads(json.dumps(whole), parse_constant=lambda _: None)
-            file.write(json.dumps(strict).encode())
+            file.write(common.strict_json(whole).encode())

@@ -52,25 +52,17 @@ def _make(env: str | None, env_options: dict[str, Any]) -> Environment | None:
     return None if env is None else make_env(common.named_env(env), **env_options)
 
 
-def _check_drawable(env: Environment, plan: Result) -> None:
-    """Fail before a long run, not after it, if its first frame cannot be drawn."""
-    next(env.frames(plan.seed, plan.actions, plan.dts))
-
-
 def _run(
     kind: type[Swarm] | type[StepSwarm],
     *,
     env: str | None,
     env_options: dict[str, Any],
     more: dict[str, Any],
-    workers: Any,
-    checkpoint: Path | None,
     resume: Path | None,
     allow_pickle: bool,
     out: Path | None,
     video: Path | None,
     as_json: bool,
-    quiet: bool,
     **flags: Any,
 ) -> None:
     if env is None and resume is None:
@@ -80,9 +72,9 @@ def _run(
     for path in (out, video):
         common.check_writable(path)
     check_option_names(kind.__name__, more, kind._settings_type.names())
+    flags |= {name: more.pop(name) for name in more.keys() & {"threads"}}
+    running = common.running_options(flags, resume)
     typed = common.given(flags) | more
-    running = common.running_options(workers, quiet, checkpoint, resume)
-    running |= common.given({"threads": typed.pop("threads", None)})
     built = _make(env, env_options)
     if resume is None:
         run = kind(built, **running | typed)
@@ -90,7 +82,9 @@ def _run(
         run = kind.load(resume, env=built, allow_pickle=allow_pickle, **running)
     with run:
         if video is not None:
-            _check_drawable(run.env, run.result())
+            # Fail before a long run, not after it, if its first frame cannot be drawn.
+            plan = run.result()
+            next(run.env.frames(plan.seed, plan.actions, plan.dts))
         result = run.run() if resume is None else run.resume(**common.new_stops(run, typed))
     # The figures come first, so that a failure to save or draw does not lose them.
     common.report(result.summary() | {"seconds": round(result.seconds, 3)}, as_json)

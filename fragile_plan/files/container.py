@@ -19,17 +19,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from fragile_plan.errors import FileFormatError, FragilePlanError, InvalidValueError
-from fragile_plan.files.codec import Decoder, Encoder, OptionalPickle, Unloaded
-
-__all__ = [
-    "OptionalPickle",
-    "Unloaded",
-    "archive_kind",
-    "atomic_write",
-    "read_container",
-    "unless_in_use",
-    "write_container",
-]
+from fragile_plan.files.codec import Decoder, Encoder
 
 PathLike = str | os.PathLike[str]
 
@@ -43,7 +33,7 @@ _HEADER_SIZE = _FIELDS.size + _CRC.size
 _DIGEST_SIZE = 32
 _BLOCK_SIZE = 1 << 20
 # Seconds between tries to replace a file. Virus scanners and viewers hold one only briefly.
-_PAUSES = (0.01, 0.1)
+_PAUSES = (0.01, 0.1, None)
 
 
 class _InUseError(PermissionError):
@@ -88,14 +78,13 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
 
 def _replace(temporary: Path, target: Path) -> None:
     for pause in _PAUSES:
-        with contextlib.suppress(PermissionError):
+        try:
             return os.replace(temporary, target)
-        time.sleep(pause)
-    try:
-        os.replace(temporary, target)
-    except PermissionError as error:
-        message = f"{error.strerror} (another program may have the file open)"
-        raise _InUseError(error.errno, message, os.fspath(target)) from error
+        except PermissionError as error:
+            if pause is None:
+                message = f"{error.strerror} (another program may have the file open)"
+                raise _InUseError(error.errno, message, os.fspath(target)) from error
+            time.sleep(pause)
 
 
 @contextlib.contextmanager
@@ -108,15 +97,9 @@ def unless_in_use() -> Iterator[None]:
 
 
 def write_container(path: PathLike, kind: str, version: int, content: Any) -> None:
-    """Save ``content`` as a file of the given kind.
+    """Save ``content``: plain values, in which an object that appears twice stays one object.
 
-    Args:
-        path: The file to write or replace.
-        kind: What the file holds, in at most 32 ASCII characters.
-        version: The version of that kind's content.
-        content: Dicts, lists, tuples, sets and deques of None, numbers, text, bytes, and NumPy
-            arrays and scalars. An object that appears twice is stored once, and read back as one.
-            Anything else is pickled; see ``OptionalPickle``.
+    Anything else is pickled; see ``OptionalPickle``.
     """
     if not (kind.isascii() and 0 < len(kind) <= _KIND_SIZE):
         raise InvalidValueError(f"kind={kind!r}: use 1 to {_KIND_SIZE} ASCII characters.")
@@ -160,12 +143,6 @@ def read_container(
             raise
         except (ValueError, TypeError, LookupError, OverflowError, RecursionError) as error:
             raise FileFormatError(f"{path} is damaged: its index is invalid ({error}).") from error
-
-
-def archive_kind(path: PathLike) -> str:
-    """Return the kind of a saved file, reading only its header."""
-    with open(_as_path(path), "rb") as file:
-        return _read_header(file, path).kind
 
 
 def _as_path(path: Any) -> str:

@@ -31,9 +31,8 @@ class Format:
         version, content = read_container(
             path, self.kind, newest_version=self.version, allow_pickle=allow_pickle
         )
-        if not isinstance(content, dict):
-            raise FileFormatError(f"{path} does not hold a whole {self.kind}.")
         with self.unpacking(path):
+            content = {**content}
             for migrate in self._migrations[version - 1 :]:
                 content = migrate(content)
         return content

@@ -15,7 +15,8 @@ import subprocess
 import sys
 import threading
 import time
-from typing import IO
+from concurrent.futures import Future
+from typing import IO, Any
 
 import psutil
 
@@ -69,12 +70,9 @@ class ProcessWorker:
 
     def __init__(self, variables: dict[str, str]) -> None:
         self._outbox: queue.SimpleQueue[tuple[bytes, Deliver] | None] = queue.SimpleQueue()
-        started: queue.SimpleQueue[subprocess.Popen[bytes] | OSError] = queue.SimpleQueue()
+        started: Future[subprocess.Popen[bytes]] = Future()
         threading.Thread(target=self._run, args=(variables, started), daemon=True).start()
-        process = started.get()
-        if isinstance(process, OSError):
-            raise process
-        self._process = process
+        self._process = started.result()
 
     def send(self, message: bytes, deliver: Deliver) -> None:
         self._outbox.put((message, deliver))
@@ -102,11 +100,7 @@ class ProcessWorker:
                 with contextlib.suppress(psutil.Error):
                     child.kill()
 
-    def _run(
-        self,
-        variables: dict[str, str],
-        started: "queue.SimpleQueue[subprocess.Popen[bytes] | OSError]",
-    ) -> None:
+    def _run(self, variables: dict[str, str], started: "Future[subprocess.Popen[bytes]]") -> None:
         # Linux ties a child to the thread that started it, so this one starts it and outlives it.
         setup = json.dumps([os.getpid(), [os.path.abspath(folder) for folder in sys.path]])
         try:
@@ -117,17 +111,15 @@ class ProcessWorker:
                 env=variables,
             )
         except OSError as error:
-            started.put(error)
+            started.set_exception(error)
             return
-        started.put(process)
+        started.set_result(process)
         with contextlib.suppress(OSError), process:  # Closing a dead worker's pipe fails.
             self._relay(process)
         process.wait()
 
-    def _relay(self, process: "subprocess.Popen[bytes]") -> None:
+    def _relay(self, process: Any) -> None:
         requests, replies = process.stdin, process.stdout
-        if requests is None or replies is None:
-            return
         for line in replies:  # Skip whatever the imports printed.
             if line.endswith(_READY):
                 break

@@ -10,7 +10,6 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from types import ModuleType
 from typing import Any, Protocol
 
@@ -74,14 +73,6 @@ class _Slot:
     waited: float = 0.0
     missing: list[ModuleType] = field(default_factory=list)
     heard_at: int = 0  # The pool's count of replies at this worker's last.
-
-
-def _is_installed(module: ModuleType) -> bool:
-    return "-packages" in (getattr(module, "__file__", None) or "")
-
-
-def _post(inbox: "queue.SimpleQueue[Any]", slot: _Slot, reply: bytes | str) -> None:
-    inbox.put((slot, reply))
 
 
 def _end(slots: list[_Slot], owner: int) -> None:
@@ -173,14 +164,17 @@ class Pool:
     def _fill(self) -> None:
         if len(self._slots) < self.size:
             for worker in self._launch(self.size - len(self._slots)):
-                slot = _Slot(worker)
-                self._slots.append(slot)
-                worker.send(self._packed_resident, partial(_post, self._inbox, slot))
+                self._slots.append(_Slot(worker))
+                self._post(self._slots[-1], self._packed_resident)
+
+    def _post(self, slot: _Slot, message: bytes) -> None:
+        inbox = self._inbox  # A worker's thread must not keep the pool alive.
+        slot.worker.send(message, lambda reply: inbox.put((slot, reply)))
 
     def _send(self, slot: _Slot, task: _Task) -> None:
         slot.task, slot.waited = task, 0.0
         self.bytes_sent += len(task.message)
-        slot.worker.send(task.message, partial(_post, self._inbox, slot))
+        self._post(slot, task.message)
 
     def _drop(self, slot: _Slot) -> None:
         slot.worker.stop(at_once=True)
@@ -229,13 +223,14 @@ class Pool:
         """Offer the resident again with a module of the user's that this worker lacks, by value."""
         name = error.name if isinstance(error, ModuleNotFoundError) else None
         module = sys.modules.get(name or "")
-        if module is None or module in slot.missing or _is_installed(module):
+        installed = "-packages" in (getattr(module, "__file__", None) or "")
+        if module is None or module in slot.missing or installed:
             return False
         slot.missing.append(module)
         if module not in self._modules_by_value:
             self._modules_by_value.append(module)
             self._packed_resident = pack(self._resident, self._modules_by_value)
-        slot.worker.send(self._packed_resident, partial(_post, self._inbox, slot))
+        self._post(slot, self._packed_resident)
         return True
 
     def _limit(self, task: _Task) -> float:

@@ -183,6 +183,14 @@ class Tree:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Undo ``state_dict``."""
-        self._size = len(state["parents"])
+        self._size = size = len(state["parents"])
         for name in _COLUMNS:
-            setattr(self, f"_{name}", np.array(state[name]))
+            column = np.array(state[name])
+            if name != "actions":
+                column = column.astype(getattr(self, name).dtype).reshape(size)
+            setattr(self, f"_{name}", column)
+        if len(self._actions) != size:
+            raise ValueError(f"the tree has {size} nodes, but {len(self._actions)} actions")
+        # Kernels follow these without looking.
+        if not size or ((self._parents < -1) | (self._parents >= np.arange(size))).any():
+            raise ValueError("a node of the tree has no parent before it")

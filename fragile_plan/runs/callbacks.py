@@ -1,6 +1,5 @@
 """Callbacks watch a run, and may stop it."""
 
-import os
 import signal
 import sys
 import threading
@@ -12,7 +11,7 @@ from typing import Any
 from tqdm.auto import tqdm
 
 from fragile_plan.checks import check_float, check_int
-from fragile_plan.files.container import unless_in_use
+from fragile_plan.files.container import PathLike, unless_in_use
 from fragile_plan.runs.result import Result
 
 
@@ -64,11 +63,7 @@ class Checkpoint(Callback):
     """
 
     def __init__(
-        self,
-        path: str | os.PathLike[str],
-        *,
-        every_seconds: float = 60.0,
-        every_epochs: int | None = None,
+        self, path: PathLike, *, every_seconds: float = 60.0, every_epochs: int | None = None
     ) -> None:
         self.path = path
         self.every_seconds = check_float("every_seconds", every_seconds, above=0)

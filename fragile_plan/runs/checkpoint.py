@@ -1,14 +1,14 @@
 """Checkpoint files: how to build a run again, and the state to put it in."""
 
 import dataclasses
-import os
 import reprlib
 from typing import Any
 
 from fragile_plan.envs.base import Environment
 from fragile_plan.envs.make import from_recipe, make_env
 from fragile_plan.errors import FileFormatError, InvalidValueError
-from fragile_plan.files.container import OptionalPickle, Unloaded
+from fragile_plan.files.codec import OptionalPickle, Unloaded
+from fragile_plan.files.container import PathLike
 from fragile_plan.models.continuous import ContinuousUniform, NormalContinuous
 from fragile_plan.models.discrete import BinarySwap, DiscreteUniform
 from fragile_plan.models.dt import ConstantDt, GaussianDt, UniformDt
@@ -42,11 +42,7 @@ def checked_source(source: Any) -> dict[str, Any] | Environment | Unloaded:
 
 
 def write_checkpoint(
-    path: str | os.PathLike[str],
-    kind: str,
-    env: Environment,
-    arguments: dict[str, Any],
-    state: dict[str, Any],
+    path: PathLike, kind: str, env: Environment, arguments: dict[str, Any], state: dict[str, Any]
 ) -> None:
     """Save the ``arguments`` that built a run, and its ``state``."""
     content = {
@@ -59,7 +55,7 @@ def write_checkpoint(
 
 
 def read_checkpoint(
-    path: str | os.PathLike[str], kind: str, env: Any, allow_pickle: bool, given: dict[str, Any]
+    path: PathLike, kind: str, env: Any, allow_pickle: bool, given: dict[str, Any]
 ) -> tuple[Environment, dict[str, Any], dict[str, Any]]:
     """Return the environment, arguments and state. What is ``given`` replaces what was saved."""
     content = FORMATS[kind].read(path, allow_pickle)
@@ -91,11 +87,8 @@ def _encode(value: Any, env: Environment) -> Any:
         fields = dataclasses.asdict(value) if dataclasses.is_dataclass(type(value)) else {}
         return {"built_in": name, "takes_env": False, "arguments": fields}
     if type(value) in _MODELS and value.space in (None, env.action_space):
-        return {
-            "built_in": name,
-            "takes_env": value.space is not None,
-            "arguments": value.arguments,
-        }
+        takes_env = value.space is not None
+        return {"built_in": name, "takes_env": takes_env, "arguments": value.arguments}
     return OptionalPickle(value)
 
 
@@ -120,16 +113,15 @@ def unpack_env_states(env: Environment, packed: dict[str, Any]) -> StatesEnv:
 def pack_population(env: Environment, population: Population) -> list[dict[str, Any]]:
     """Return a copy of ``population`` as plain values."""
     states, env_states, moves = population
-    return [
-        dict(states.copy().items()),
-        pack_env_states(env, env_states),
-        dict(moves.copy().items()),
-    ]
+    own, proposed = dict(states.copy().items()), dict(moves.copy().items())
+    return [own, pack_env_states(env, env_states), proposed]
 
 
-def unpack_population(env: Environment, packed: list[dict[str, Any]]) -> Population:
-    """Undo ``pack_population``."""
+def unpack_population(env: Environment, packed: list[Any], n_nodes: int = 2**31) -> Population:
+    """Undo ``pack_population``. Kernels trust each walker to be at a node of the tree, or -1."""
     states, env_states = StatesWalkers(**packed[0]).copy(), unpack_env_states(env, packed[1])
     if env_states.n != states.n:
         raise FileFormatError(f"The file holds {states.n} walkers but {env_states.n} states.")
+    if not ((states.id_walkers >= -1) & (states.id_walkers < n_nodes)).all():
+        raise FileFormatError("The file holds a walker that is at no node of its tree.")
     return Population(states, env_states, StatesModel(states.n, **packed[2]).copy())

@@ -15,7 +15,7 @@ from fragile_plan.envs.base import Environment
 from fragile_plan.envs.make import from_recipe, make_env
 from fragile_plan.envs.trajectory import Trajectory
 from fragile_plan.errors import InvalidValueError
-from fragile_plan.files.container import OptionalPickle, Unloaded
+from fragile_plan.files.codec import OptionalPickle, Unloaded
 from fragile_plan.files.video import write_video
 from fragile_plan.runs.checkpoint import checked_source
 from fragile_plan.runs.migrations import RESULT
@@ -155,6 +155,9 @@ class Result:
             for key, kind in _STORED.items():
                 if not isinstance(content[key], kind):
                     raise TypeError(f"{key} is of type {type(content[key]).__name__}")
+            dts = content["dts"]
+            if dts.dtype.kind != "i" or dts.shape != (len(content["actions"]),):
+                raise ValueError("the plan lacks a whole number of steps for each action")
             source = content["env"] or Unloaded("the environment", "it was not saved")
             return cls(**{key: content[key] for key in _STORED}, _source=checked_source(source))
 

@@ -206,13 +206,10 @@ class Run(ABC):
     def progress(self) -> tuple[float, float | None, str]:
         """Return how far the run is, how far it may go, and the unit of both."""
         done = {"epochs": self.epoch, "samples": self.n_samples, "seconds": self.seconds}
-        shares = {
-            unit: done[unit] / self._limits[f"max_{unit}"]
-            for unit in done
-            if self._limits[f"max_{unit}"]
-        }
+        limits = {unit: self._limits[f"max_{unit}"] for unit in done}
+        shares = {unit: done[unit] / limit for unit, limit in limits.items() if limit}
         unit = max(shares, key=shares.__getitem__, default="samples")
-        return done[unit], self._limits[f"max_{unit}"], unit
+        return done[unit], limits[unit], unit
 
     def result(self) -> Result:
         """Return the best plan so far."""
@@ -302,7 +299,7 @@ class Run(ABC):
             run.load_state_dict(state)
         except FileFormatError:
             raise
-        except (KeyError, IndexError, TypeError, ValueError) as error:
+        except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
             raise FileFormatError(f"{path} does not fit {run!r}: {error!r}") from error
         return run
 
@@ -320,12 +317,8 @@ class Run(ABC):
         self.close()
 
     def _summary(self) -> dict[str, Any]:
-        return {
-            "env": self.env.name,
-            "epoch": self.epoch,
-            "n_samples": self.n_samples,
-            "best_reward": self.best_reward,
-        }
+        counts = {"epoch": self.epoch, "n_samples": self.n_samples}
+        return {"env": self.env.name, **counts, "best_reward": self.best_reward}
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({plain_summary(self._summary())})"

@@ -136,3 +136,5 @@ class BestPathSearch(PathSearch, Solver):
         self._rewarded_at = state["search"]["rewarded_at"]
         if self.has_best:
             self._best.load_state_dict(state["best"], self.env.unpack_states)
+            if not all(-1 <= node < len(self.tree) for node in self._best.nodes.reshape(3)):
+                raise ValueError("the best path ends at no node of the tree")

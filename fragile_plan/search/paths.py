@@ -261,7 +261,8 @@ class PathSearch(Search):
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        unpack, saved = partial(unpack_population, self.env), state["search"]
+        unpack = partial(unpack_population, self.env, n_nodes=len(state["tree"]["parents"]))
+        saved = state["search"]
         self._begin(unpack(state["walkers"]), state["n_groups"])
         self.tree.load_state_dict(state["tree"])
         self.model.load_state_dict(state["model"])

@@ -12,9 +12,10 @@ from fragile_plan.errors import InvalidValueError
 from fragile_plan.files.container import PathLike
 from fragile_plan.files.video import check_video_path, write_video
 from fragile_plan.viz._common import axes_or_new
-from fragile_plan.viz._places import Snapshot
 from fragile_plan.viz.landscape import add_markers, plot_landscape
 from fragile_plan.viz.recording import Recording
+
+_CAPTION = "{0.n_samples:,} samples, best {0.best_reward:.5g}"
 
 
 def animate_walkers(
@@ -54,7 +55,7 @@ def _film(recording: Recording, ax: Axes, canvas: Any) -> Iterator[np.ndarray]:
     """Draw the figure once, and then only what moves."""
     snapshots = recording._snapshots
     dots, star = add_markers(ax, recording._plane, snapshots[-1], recording._all_points())
-    title = ax.set_title(_caption(snapshots[-1]), loc="left", fontsize="medium")
+    title = ax.set_title(_CAPTION.format(snapshots[-1]), loc="left", fontsize="medium")
     canvas.draw()  # With the title in place, so that the layout leaves room for it.
     engine = canvas.figure.get_layout_engine()
     canvas.figure.set_layout_engine("none")
@@ -67,12 +68,8 @@ def _film(recording: Recording, ax: Axes, canvas: Any) -> Iterator[np.ndarray]:
     for snapshot in snapshots:
         dots.set_data(snapshot.points.T)
         star.set_data(snapshot.best[:, None])
-        title.set_text(_caption(snapshot))
+        title.set_text(_CAPTION.format(snapshot))
         canvas.restore_region(background)
         for artist in (dots, star, title):
             ax.draw_artist(artist)
         yield np.asarray(canvas.buffer_rgba())[:, :, :3]
-
-
-def _caption(snapshot: Snapshot) -> str:
-    return f"{snapshot.n_samples:,} samples, best {snapshot.best_reward:.5g}"

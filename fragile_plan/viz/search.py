@@ -11,16 +11,7 @@ from fragile_plan.control.decision import Decision
 from fragile_plan.errors import InvalidValueError
 from fragile_plan.runs.result import Result
 from fragile_plan.runs.run import Run
-from fragile_plan.viz._common import (
-    BEST,
-    WALKERS,
-    add_legend,
-    axes_or_new,
-    count_along,
-    function_of,
-    span_of,
-    walkers_of,
-)
+from fragile_plan.viz import _common as common
 
 _FIELDS = {"reward": "cum_rewards", "distance": "distances", "virtual_reward": "virtual_rewards"}
 _MOST_LABELS = 24
@@ -42,7 +33,7 @@ def plot_history(run: Any, ax: Axes | None = None, *, label: str | None = None) 
         )
     settings = result.settings if isinstance(result, Result) else {}
     samples, rewards = result.history.reshape(-1, 2).T
-    ax = axes_or_new(ax)
+    ax = common.axes_or_new(ax)
     marker = "o" if len(samples) == 1 else ""
     ax.plot(samples, rewards, drawstyle="steps-post", marker=marker, label=label)
     if not settings.get("accumulate_rewards", False):
@@ -51,9 +42,9 @@ def plot_history(run: Any, ax: Axes | None = None, *, label: str | None = None) 
         playing = "samples_per_step" in settings
         ax.set(xlabel="samples", ylabel="reward so far" if playing else "best reward")
     if ax.get_xscale() == "linear":
-        count_along(ax.xaxis)
+        common.count_along(ax.xaxis)
     if label is not None:
-        add_legend(ax)
+        common.add_legend(ax)
     return ax
 
 
@@ -64,16 +55,16 @@ def plot_histogram(
 
     Rewards are returns as they stand. The other two are those of the last selection.
     """
-    walkers, n_bins = walkers_of(run), check_int("n_bins", n_bins)
+    walkers, n_bins = common.walkers_of(run), check_int("n_bins", n_bins)
     values = walkers.states.per_walker(_FIELDS[check_choice("of", of, _FIELDS)])
     values = values[~walkers.env_states.oobs & np.isfinite(values)]
-    counts, edges = np.histogram(values, n_bins, span_of(values))
-    ax = axes_or_new(ax)
-    ax.stairs(counts, edges, fill=True, color=WALKERS)
-    name = "value" if of == "reward" and function_of(run) else of.replace("_", " ")
+    counts, edges = np.histogram(values, n_bins, common.span_of(values))
+    ax = common.axes_or_new(ax)
+    ax.stairs(counts, edges, fill=True, color=common.WALKERS)
+    name = "value" if of == "reward" and common.function_of(run) else of.replace("_", " ")
     ax.set(xlabel=name, ylabel="walkers")
     ax.locator_params(axis="x", nbins=5)
-    count_along(ax.yaxis)
+    common.count_along(ax.yaxis)
     return ax
 
 
@@ -104,9 +95,9 @@ def plot_action_weights(
         raise InvalidValueError(f"names={names!r}: give one for each of {len(weights)} actions.")
     # A bare Decision does not say where the actions start, but the one chosen has some weight.
     chosen = (actions == decision.action) & (weights > 0)
-    ax = axes_or_new(ax)
+    ax = common.axes_or_new(ax)
     held = weights > 0
-    ax.barh(actions[held], weights[held], color=np.where(chosen, BEST, WALKERS)[held])
+    ax.barh(actions[held], weights[held], color=np.where(chosen, common.BEST, common.WALKERS)[held])
     if len(actions) <= _MOST_LABELS:
         ax.set_yticks(
             actions, list(map(str, actions if names is None else names)), parse_math=False

@@ -9,15 +9,7 @@ from fragile_plan.checks import check_choice, check_int
 from fragile_plan.control.step_swarm import StepSwarm
 from fragile_plan.errors import InvalidValueError
 from fragile_plan.population.tree import Tree
-from fragile_plan.viz._common import (
-    BEST,
-    FADED,
-    WALKERS,
-    axes_or_new,
-    count_along,
-    function_of,
-    walkers_of,
-)
+from fragile_plan.viz import _common as common
 
 
 def plot_tree(
@@ -33,9 +25,9 @@ def plot_tree(
         y: "branches" spreads the paths apart; "reward" shows the return along each.
         max_branches: Draw an even sample of this many living lines, and as many others.
     """
-    walkers, limit = walkers_of(run), check_int("max_branches", max_branches)
+    walkers, limit = common.walkers_of(run), check_int("max_branches", max_branches)
     y = check_choice("y", y, ("branches", "reward"))
-    if function_of(run) is not None:
+    if common.function_of(run) is not None:
         raise InvalidValueError("A search of a function has no paths: use plot_walkers.")
     tree: Tree = run.tree
     ids = walkers.states.id_walkers
@@ -59,11 +51,11 @@ def plot_tree(
     else:
         heights = tree.rewards[nodes]
 
-    ax = axes_or_new(ax)
+    ax = common.axes_or_new(ax)
     for shown, color, width, label in (
-        (dead & ~living, FADED, 0.7, "died out"),
-        (living, WALKERS, 0.8, "living"),
-        (on_best, BEST, 2.0, "best path"),
+        (dead & ~living, common.FADED, 0.7, "died out"),
+        (living, common.WALKERS, 0.8, "living"),
+        (on_best, common.BEST, 2.0, "best path"),
     ):
         ends = np.flatnonzero(shown[nodes] & (parents >= 0))
         if len(ends):
@@ -72,7 +64,7 @@ def plot_tree(
             xs, ys = (np.column_stack([v[parents[ends]], v[ends], gaps]) for v in (steps, heights))
             ax.plot(xs.ravel(), ys.ravel(), color=color, linewidth=width, label=label)
     ax.set(xlabel="simulator steps from the root", ylabel=y)
-    count_along(ax.xaxis)
+    common.count_along(ax.xaxis)
     if y == "branches":
         ax.set_yticks([])
     if (parents >= 0).any():

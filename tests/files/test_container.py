@@ -15,14 +15,8 @@ import numpy as np
 import pytest
 
 from fragile_plan.errors import FileFormatError, InvalidValueError
-from fragile_plan.files.container import (
-    OptionalPickle,
-    Unloaded,
-    archive_kind,
-    atomic_write,
-    read_container,
-    write_container,
-)
+from fragile_plan.files.codec import OptionalPickle, Unloaded
+from fragile_plan.files.container import atomic_write, read_container, write_container
 from fragile_plan.states import object_array
 
 
@@ -157,7 +151,6 @@ def test_what_cannot_be_saved_leaves_the_previous_file(path):
 
 def test_kind_and_version_are_checked(path):
     write_container(path, "note", 2, None)
-    assert archive_kind(path) == "note"
     assert read_container(path, "note", newest_version=3) == (2, None)
     with pytest.raises(FileFormatError, match="newer release"):
         read(path)
@@ -174,9 +167,8 @@ def test_kind_and_version_are_checked(path):
 )
 def test_foreign_files_are_named(path, raw, words):
     path.write_bytes(raw)
-    for reader in (read, archive_kind):
-        with pytest.raises(FileFormatError, match=words):
-            reader(path)
+    with pytest.raises(FileFormatError, match=words):
+        read(path)
 
 
 def test_every_cut_and_every_changed_byte_is_found(path):

@@ -90,6 +90,24 @@ def test_a_training_file_neither_imports_nor_chooses_a_folder(keys, planted, mon
     assert not (planted / PLANTED).exists()
 
 
+@pytest.mark.parametrize("node", [10**6, -7])
+@pytest.mark.parametrize("part", ["parents", "walkers"])
+def test_a_node_outside_the_tree_never_reaches_a_kernel(part, node, tmp_path):
+    swarm = fp.Swarm.load(FOLDER / "swarm-compiled.fmc")
+    (swarm.tree.parents if part == "parents" else swarm.walkers.states.id_walkers)[-1] = node
+    swarm.save(tmp_path / "run.fmc")
+    with pytest.raises(fp.errors.FileFormatError, match="node"):
+        fp.Swarm.load(tmp_path / "run.fmc")
+
+
+def test_a_plan_needs_steps_for_each_action(tmp_path):
+    result = fp.Result.load(FOLDER / "swarm-compiled.result")
+    result.dts = result.dts[1:]
+    result.save(tmp_path / "plan")
+    with pytest.raises(fp.errors.FileFormatError, match="steps for each action"):
+        fp.Result.load(tmp_path / "plan")
+
+
 def test_the_old_default_does_not_ask_for_a_bar(tmp_path):
     path = forge("swarm-compiled.fmc", tmp_path, "arguments", "show_pbar", value=True)
     assert fp.Swarm.load(path).settings.show_pbar is None

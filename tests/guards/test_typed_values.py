@@ -27,6 +27,7 @@ def invoke(line):
     [
         *[(".5", 0.5), ("-.5", -0.5), ("5.", 5.0), ("+3", 3), (" 1_000 ", 1000), ("5E5", 5e5)],
         *[("FALSE", False), ("true", True), ("None", None), ("null", None), ("-Infinity", -np.inf)],
+        (r'"a\/\ud83d\udd27"', "a/🔧"),
         *[("(64, 64)", (64, 64)), ("['SF', 'HG']", ["SF", "HG"]), ('{"a": [true]}', {"a": [True]})],
         *[(text, text) for text in ("8x8", "0,5", "1,000", "", "1#2", "a/b.xml", "1-2", "3j")],
         *[(text, text) for text in ("none", "__import__('os')", "{[]: 1}", "[" * 999, "1)+(2")],
@@ -84,11 +85,12 @@ def test_a_bad_value_takes_one_line(line, cause):
     ("kind", "options"),
     [
         (fp.StepSwarm, {"samples_per_step": 10**12}),
-        (fp.StepSwarm, {"dt": 10**12}),
+        (fp.StepSwarm, {"dt": 2 * 10**9}),
         (fp.StepSwarm, {"step_epochs": 10**12, "n_walkers": 8}),
         (fp.StepSwarm, {"max_steps": 10**19}),
         (fp.Swarm, {"max_steps": 10**19}),
         (fp.Swarm, {"dt": 10**19}),
+        (fp.Swarm, {"dt": 2**31}),
         (fp.Swarm, {"n_rivals": 10**12}),
         (fp.Islands, {"n_islands": 10**9, "workers": 1}),
         (fp.Islands, {"workers": 10**9}),
@@ -97,7 +99,7 @@ def test_a_bad_value_takes_one_line(line, cause):
 )
 def test_a_size_past_its_limit_is_refused_when_the_run_is_built(kind, options):
     name, value = next(iter(options.items()))
-    with pytest.raises(ValueError, match=f"{name}={value}.*0[0,]+0|{name}={value}.*,807"):
+    with pytest.raises(ValueError, match=f"{name}={value}.*(limit|to 10,000)"):
         kind(POLE, **options)
 
 
