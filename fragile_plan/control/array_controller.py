@@ -26,7 +26,7 @@ _HONOURED = {
     *("threads", *Stops.__annotations__),
 }
 # More segments select better, but each selection costs as much as several steps of a small model.
-_SEGMENTS = 4
+_SEGMENTS = 3
 # The horizon is this times the sixth root of the budget: 25 moves at 1,280 samples, 43 at 32,000.
 _HORIZON_FACTOR = 7.6
 # Under a deadline the swarm starts no larger than this, and doubles while there is time.
@@ -120,15 +120,15 @@ class ArrayController:
         search = self._search_for(kind_of(state), self._hurried_size if deadline else math.inf)
         kind, layout = search.kind, search.layout
         whole = layout.n_moves * layout.dt
-        n_steps = max(settings.max_steps - self.steps, 1) if settings.max_steps else whole
+        n_steps = max(settings.max_steps - self.steps, 1) if settings.max_steps else None
         kept = search.blank if self._kept is None else self._kept
         if self._kept is not None and search is not self._last:
             kept = kind.put(kind_of(kept).read(kept), kind.real)
         with kind.untracked():
             seed = make_key(settings.seed, "arrays", epoch) // 2
-            kept, actions, report = search.search(state, kept, seed, min(n_steps, whole), deadline)
-        value, sound, *votes = kind.read(report).tolist()
-        if not sound:
+            kept, actions, report = search.search(state, kept, seed, n_steps, deadline)
+        loss, *votes = kind.read(report).tolist()
+        if loss == math.inf:
             raise env.costs.not_finite()
         self._kept, self._last = kept if settings.keep_swarm else None, search
         self.budget.spent += layout.samples(len(actions))
@@ -138,8 +138,9 @@ class ArrayController:
             self._hurried_size = max(int(layout.n_walkers * factor), 2)
         if isinstance(actions, np.ndarray):
             actions = actions.astype(env.action_format.dtype)
+        value = loss / (layout.retrials or layout.futures) * (1 if settings.minimize else -1)
         weights = np.divide(votes, sum(votes)) if votes else None
-        return Decision(actions[0], min(layout.dt, n_steps), weights, value).with_plan(
+        return Decision(actions[0], min(layout.dt, n_steps or whole), weights, value).with_plan(
             actions[:n_steps]
         )
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fragile_plan.control.array_selection import select
+from fragile_plan.control.array_selection import choose_clones, virtual_rewards
 from fragile_plan.envs.array_kinds import ArrayKind
 from fragile_plan.envs.dynamics import Dynamics
 from fragile_plan.population.memory import check_bytes
@@ -24,15 +24,16 @@ from fragile_plan.runs.settings import StepSettings
 _LARGEST_NOISE = 4.0
 # Less noise than this never changes a discrete action.
 _LEAST_DISCRETE_NOISE = 0.3
-# Smooth noise is a few cosines, whose size falls as the square of their frequency.
-_COSINES = 6
+# Smooth noise is cosines, whose size falls as this power of their frequency.
+_SMOOTHNESS = 1.5
 # The share of walkers whose noise fades after a few moves. They improve what is played next.
 _FADING_SHARE = 0.45
 # The share, with the least noise, that only death makes clone. They may pay now to gain later.
 _SHIELDED_SHARE = 0.45
 # The share whose plans are averaged, which cancels the noise that did not matter.
 _ELITE_SHARE = 0.25
-_RIVALS = 4
+# A walker is compared with the best of this many. With few selections, each must be strong.
+_RIVALS = 12
 # Under noise: the best plan, the mean of the best, and the best of the decision before.
 FINALISTS = 3
 
@@ -53,7 +54,7 @@ class Layout(NamedTuple):
 
 
 class Progress(NamedTuple):
-    """(F, n, nx) states, and (F, n) returns and steps spent dead."""
+    """(F, n, nx) states, and (F, n) returns and, if there is an ``is_dead``, steps spent dead."""
 
     states: Any
     returns: Any
@@ -92,51 +93,56 @@ class ArraySearch:
         elite = np.log(max(_ELITE_SHARE * n, 1) + 0.5) - np.log(walkers + 1)
         self._elite, self._choices = kind.put(elite[elite > 0], real), kind.put(range(len(ones)))
         self._steps = kind.put(np.arange(n_moves * dt)[:, None, None])
+        self._inf = kind.put([np.inf], real)
+        self._by_rank = kind.put(-np.log(walkers + 1.0), real)
+        self._powers = kind.put([[1], [1], [1 / (settings.n_rivals or _RIVALS)]], real)
         self._look = kind.compiled(self._look_ahead) if settings.compile else self._look_ahead
 
-    def search(self, state: Any, kept: Any, seed: int, n_steps: int, deadline: float | None) -> Any:
-        """Look ahead from ``state``, varying the (T, 2, d) plans ``kept``. ``n_steps`` count.
+    def search(self, state: Any, kept: Any, seed: int, n_steps: int | None, due: Any) -> Any:
+        """Look ahead from ``state``, varying the (T, 2, d) plans ``kept``.
+
+        Only the first ``n_steps`` count, and no segment is begun that would end after ``due``.
 
         Returns:
             The plans to keep for the next move; the best plan's action for each step played;
-            and a report: its return, whether any cost was finite, and any discrete votes.
+            and a report: its loss, then the votes for each discrete action.
         """
         kind, (n, n_moves, segment, *_) = self.kind, self.layout
-        draws = ((n_moves - 1) // segment, 2 + (self._settings.n_rivals or _RIVALS), n)
-        normal, uniform = kind.draw(seed, self._white.shape, draws)
+        normal, uniform = kind.draw(seed, self._white.shape, ((n_moves - 1) // segment, 3, n))
         rng = kind.generator(seed + 1) if self._env.noisy else None
-        return self._look(state, kept, normal, uniform, rng, self._steps < n_steps, deadline)
+        counted = None if n_steps is None else self._steps < n_steps
+        return self._look(state, kept, normal, uniform, rng, counted, due)
 
     def _look_ahead(
         self, state: Any, kept: Any, normal: Any, uniform: Any, rng: Any, counted: Any, due: Any
     ) -> tuple[Any, Any, Any]:
-        xp, (n, n_moves, segment, dt, futures, retrials) = self._xp, self.layout
+        xp, (n, n_moves, segment, _, futures, retrials) = self._xp, self.layout
         rngs, began = self.kind.split(rng, uniform.shape[0] + 2), due and time.perf_counter()
-        waves = self._cosines @ xp.reshape(normal, (n_moves, -1))[: self._cosines.shape[1]]
+        waves = self._cosines @ xp.reshape(normal, (n_moves, -1))
         noise = self._white * normal + self._smooth * xp.reshape(waves, normal.shape)
         moves = self._clipped(xp.take(kept, self._centres, axis=1) + noise)
-        at, sound = self._play(self._at(state, futures, n), moves[:segment], counted, rngs[0])
-        played = min(segment, n_moves)
+        # A power can round to 1, which would point past the last walker.
+        drawn = xp.astype(uniform**self._powers * (n * (1 - 1e-6)), self._walkers.dtype)
+        at, played = self._play(self._at(state, futures, n), moves, 0, segment, counted, rngs[0])
         for index in range(uniform.shape[0]):
             if due and began + (time.perf_counter() - began) * (1 + segment / played) > due:
                 break
-            at, moves = self._clone(at, moves, noise[played:], uniform[index])
-            ahead = moves[played : played + segment]
-            at = self._play(at, ahead, counted[played * dt :], rngs[index + 1])[0]
-            played += ahead.shape[0]
-        best, mean, report = self._judge(at, moves, sound)
+            at, moves = self._clone(at, moves, noise[:-played], uniform[index, 0], drawn[index])
+            at, played = self._play(at, moves, played, played + segment, counted, rngs[index + 1])
+        best, mean, report = self._judge(at, moves)
         if retrials:
             # The best of many is mostly the luckiest, so the finalists are judged on fresh luck.
             moves = xp.concat([best, mean, kept[:, :1]], axis=1)
-            at = self._at(state, retrials, FINALISTS)
-            at, sound = self._play(at, moves[:played], counted, rngs[-1])
-            best, _, report = self._judge(at, moves, sound)
+            at, _ = self._play(
+                self._at(state, retrials, FINALISTS), moves, 0, played, counted, rngs[-1]
+            )
+            best, _, report = self._judge(at, moves)
         plans = xp.concat([best, mean], axis=1)
         return xp.concat([plans[1:], plans[-1:]]), self._as_actions(best[:played])[:, 0], report
 
     def _at(self, state: Any, futures: int, n: int) -> Progress:
         zeros = self._xp.zeros((futures, n), dtype=self.kind.real, device=self.kind.device)
-        return Progress(self._xp.tile(state, (futures, n, 1)), zeros, zeros)
+        return Progress(self._xp.broadcast_to(state, (futures, n, self.kind.size)), zeros, zeros)
 
     def _clipped(self, moves: Any) -> Any:
         return self._xp.minimum(self._xp.maximum(moves, self._low), self._high)
@@ -151,76 +157,95 @@ class ArraySearch:
         actions = xp.astype(xp.reshape(moves, (*moves.shape[:2], *form.shape)), self._action_type)
         return actions if self.layout.dt == 1 else xp.repeat(actions, self.layout.dt, axis=0)
 
-    def _play(self, at: Progress, moves: Any, counted: Any, rng: Any) -> tuple[Progress, Any]:
-        """Play (k, n, d) moves in every future. Say too if any first step had a finite cost."""
-        xp, env, kind = self._xp, self._env, self.kind
-        actions, (futures, n, width) = self._as_actions(moves), at.states.shape
+    def _play(
+        self, at: Progress, moves: Any, start: int, stop: int, counted: Any, rng: Any
+    ) -> tuple[Progress, int]:
+        """Play ``moves[start:stop]`` in every future. Return the progress, and the moves played."""
+        xp, env, kind, stop = self._xp, self._env, self.kind, min(stop, self.layout.n_moves)
+        actions, (futures, n, width) = self._as_actions(moves[start:stop]), at.states.shape
         n_steps, share = actions.shape[0], futures // len(env.members)
         rngs, trails = iter(kind.split(rng, len(env.members) * n_steps)), []
-        counted, starts = counted[:n_steps], xp.reshape(at.states, (-1, share * n, width))
-        for member in range(len(env.members)):
+        counted = None if counted is None else counted[start * self.layout.dt :][:n_steps]
+        for now in xp.unstack(xp.reshape(at.states, (-1, share * n, width))):
             # A step may write into its arguments, or into its last answer, so it gets copies.
-            trail, now = [starts[member]], xp.asarray(starts[member], copy=True)
-            own = xp.unstack(xp.concat([actions] * share, axis=1))
-            for action, counts in zip(own, xp.unstack(counted), strict=True):
-                now = env.next_states(kind, member, now, action, next(rngs))
-                trail.append(xp.where(counts, now, trail[-1]))
+            trail, now = [now], kind.copy(now)
+            for step, action in enumerate(xp.unstack(xp.concat([actions] * share, axis=1))):
+                now = env.next_states(kind, len(trails), now, action, next(rngs))
+                held = (
+                    kind.copy(now) if counted is None else xp.where(counted[step], now, trail[-1])
+                )
+                trail.append(held)
             trails.append(trail)
         # The costs of all the steps are asked for at once.
         after = xp.concat([trail[step + 1] for step in range(n_steps) for trail in trails])
-        actions = xp.reshape(xp.concat([actions] * futures, axis=1), (-1, *self._format.shape))
-        died, shape = env.costs.deaths(after, after.shape[0], xp), (n_steps, futures, n)
+        actions = xp.reshape(_joined(xp, [actions] * futures, 1), (-1, *self._format.shape))
+        died, shape, lost = env.costs.deaths(after, after.shape[0], xp), (-1, futures, n), at.lost
         rewards = xp.reshape(env.costs.rewards(after, actions, xp), shape)
-        finite, died = xp.isfinite(rewards), died is not False and xp.reshape(died, shape)
-        fatal = xp.astype((~finite | died) & counted, kind.real)
-        deaths = xp.cumulative_sum(fatal, axis=0) + at.lost
-        gains = xp.where(finite & counted & (deaths == fatal), rewards, 0.0)
-        return Progress(
-            xp.reshape(xp.concat([trail[-1] for trail in trails]), at.states.shape),
-            at.returns + xp.sum(gains, axis=0, dtype=kind.real),
-            at.lost + xp.sum(deaths > 0, axis=0, dtype=kind.real),
-        ), xp.any((finite | died)[0])
+        if died is not False:
+            fatal = xp.astype(xp.reshape(died, shape), kind.real)
+            deaths = xp.cumulative_sum(fatal, axis=0) + lost
+            # The fatal step is paid for if its cost is finite, and none after it.
+            paid = (deaths == 0) | ((deaths == fatal) & xp.isfinite(rewards))
+            rewards = xp.where(paid, rewards, 0.0)
+            lost = lost + xp.sum(deaths > 0, axis=0, dtype=kind.real)
+        rewards = rewards if counted is None else xp.where(counted, rewards, 0.0)
+        states = xp.reshape(_joined(xp, [trail[-1] for trail in trails], 0), at.states.shape)
+        return Progress(states, at.returns + xp.sum(rewards, axis=0, dtype=kind.real), lost), stop
 
-    def _merits(self, returns: Any, lost: Any) -> Any:
-        """Return the total returns, (n,), with -inf for all but those who lived longest."""
-        xp, lost, total = self._xp, self._xp.sum(lost, axis=0), self._xp.sum(returns, axis=0)
-        return xp.where(lost == xp.min(lost), -total if self._settings.minimize else total, -xp.inf)
+    def _losses(self, returns: Any, lost: Any) -> tuple[Any, Any]:
+        """Return what to minimise, and who is fit, each (n,). The loss of the unfit is inf.
 
-    def _clone(self, at: Progress, moves: Any, noise: Any, draws: Any) -> tuple[Progress, Any]:
+        To be fit is to have a finite return, and among those to have lived longest.
+        """
+        xp, total = self._xp, self._xp.sum(returns, axis=0)
+        fit = xp.abs(total) < self._inf
+        if self._env.costs.is_dead is not None:
+            lost = xp.where(fit, xp.sum(lost, axis=0), self._inf)
+            fit = fit & (lost == xp.min(lost))
+        return xp.where(fit, total if self._settings.minimize else -total, self._inf), fit
+
+    def _clone(
+        self, at: Progress, moves: Any, noise: Any, coins: Any, drawn: Any
+    ) -> tuple[Progress, Any]:
         """Select, and give each clone its own ``noise`` on the last moves of its new plan."""
-        xp, merits, played = self._xp, self._merits(*at[1:]), moves.shape[0] - noise.shape[0]
-        seen = self._env.observed(self.kind, at.states[0])
-        points = xp.astype(xp.reshape(seen, (merits.shape[0], -1)), merits.dtype, copy=False)
-        companions, clones = select(xp, self._settings, merits, points, draws)
-        clones = (clones & self._free) | (merits == -xp.inf)
-        ancestors = xp.where(clones, companions, self._walkers)
-        moves, *fields = (field[:, ancestors] for field in (moves, *at))
+        xp, (losses, fit) = self._xp, self._losses(at.returns, at.lost)
+        order = xp.argsort(losses)
+        # By rank, so that a few very bad walkers do not make all the good ones look alike.
+        scores = self._by_rank[xp.searchsorted(losses[order], losses)]
+        # Wherever an unfit walker is drawn, the best one stands in for it.
+        stand_ins, living = xp.where(fit, self._walkers, order[:1]), xp.astype(fit, scores.dtype)
+        seen = xp.reshape(self._env.observed(self.kind, at.states[0]), (fit.shape[0], -1))
+        points = xp.astype(seen[stand_ins], scores.dtype, copy=False)
+        virtual = virtual_rewards(xp, self._settings, scores, points, drawn[1], living)
+        companions, clones = choose_clones(xp, virtual, drawn[2], coins)
+        clones = (clones & self._free) | ~fit
+        ancestors = xp.where(clones, stand_ins[companions], self._walkers)
+        moves, played = xp.take(moves, ancestors, axis=1), moves.shape[0] - noise.shape[0]
         ahead = self._clipped(moves[played:] + noise * clones[:, None])
-        return Progress(*fields), xp.concat([moves[:played], ahead])
+        return Progress(*(field[:, ancestors] for field in at)), xp.concat([moves[:played], ahead])
 
-    def _judge(self, at: Progress, moves: Any, sound: Any) -> tuple[Any, Any, Any]:
+    def _judge(self, at: Progress, moves: Any) -> tuple[Any, Any, Any]:
         """Return the best plan and the mean of the best ones, each (T, 1, d), and the report."""
         xp, real, (states, returns, lost) = self._xp, self.kind.real, at
         if self._env.has_final_rewards:
             states = xp.reshape(states, (-1, states.shape[2]))
             final = self._env.costs.final_rewards(states, states.shape[0], xp)
             final = xp.reshape(xp.astype(final, real), returns.shape)
-            finite, alive = xp.isfinite(final), lost == 0
-            sound = sound & (xp.any(finite & alive) | ~xp.any(alive))
-            returns, lost = returns + xp.where(finite & alive, final, 0.0), lost + (alive & ~finite)
-        merits = self._merits(returns, lost)
-        elite = xp.argsort(-merits, stable=True)[: self._elite.shape[0]]
-        weights, moves_of = (
-            self._elite[: elite.shape[0]] * (merits[elite] > -xp.inf),
-            moves[:, elite],
-        )
-        mean = self._clipped((weights / xp.sum(weights))[None] @ moves_of)
-        report = [xp.mean(returns[:, elite[:1]], axis=0), xp.astype(sound[None], real)]
+            returns = returns + xp.where(lost == 0, final, 0.0)
+        losses, fit = self._losses(returns, lost)
+        elite = xp.argsort(losses, stable=True)[: self._elite.shape[0]]
+        weights, moves_of = self._elite[: elite.shape[0]] * fit[elite], moves[:, elite]
+        mean = self._clipped((weights / (xp.sum(weights) + 1e-30))[None] @ moves_of)
+        report = [losses[elite[:1]]]
         if self._format.is_discrete:
             votes = xp.argmax(moves_of[0], axis=1)[:, None] == self._choices
             voters = 1 if self._env.uses_chance else None
             report.append(xp.sum((votes & (weights > 0)[:, None])[:voters], axis=0, dtype=real))
         return moves_of[:, :1], mean, xp.concat(report)
+
+
+def _joined(xp: Any, arrays: list[Any], axis: int) -> Any:
+    return arrays[0] if len(arrays) == 1 else xp.concat(arrays, axis=axis)
 
 
 def _noise_sizes(n: int, n_moves: int, discrete: bool) -> np.ndarray:
@@ -235,8 +260,7 @@ def _noise_sizes(n: int, n_moves: int, discrete: bool) -> np.ndarray:
 
 
 def _cosines(n_moves: int) -> np.ndarray:
-    """Return (T, cosines), which turns white noise into smooth noise of the same variance."""
-    frequencies = np.arange(min(_COSINES, n_moves))
-    phases = np.pi * np.outer(np.arange(n_moves) + 0.5, frequencies) / n_moves
-    waves = np.cos(phases) / (frequencies + 1) ** 2
+    """Return (T, T), which turns white noise into smooth noise of the same variance."""
+    moves = np.arange(n_moves)
+    waves = np.cos(np.pi * np.outer(moves + 0.5, moves) / n_moves) / (moves + 1) ** _SMOOTHNESS
     return waves / np.linalg.norm(waves, axis=1, keepdims=True)

@@ -38,6 +38,10 @@ class ArrayKind:
         """Return a copy of NumPy ``values`` on the device."""
         return self.xp.asarray(np.array(values), dtype=dtype, device=self.device)
 
+    def copy(self, array: Any) -> Any:
+        """Return an array that nobody else can change."""
+        return array.copy()
+
     def read(self, array: Any) -> np.ndarray:
         """Return ``array`` in NumPy, which waits for the device."""
         return np.asarray(array)
@@ -69,6 +73,9 @@ class ArrayKind:
 
 class _Torch(ArrayKind):
     _needs_compat = True
+
+    def copy(self, array: Any) -> Any:
+        return array.clone()
 
     def read(self, array: Any) -> np.ndarray:
         # NumPy has no bfloat16.

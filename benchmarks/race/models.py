@@ -1,4 +1,4 @@
-"""Models as pairs of batched functions, for any array library. ``gain`` scales every force."""
+"""Models as pairs of batched functions, for any array library."""
 
 import itertools
 import math
@@ -18,11 +18,11 @@ class Task(NamedTuple):
     n_steps: int
 
 
-def pendulum(xp: Any, gain: float = 1.0) -> Task:
+def pendulum(xp: Any) -> Task:
     """Gymnasium's Pendulum, from the lower half of the circle."""
 
     def step(x: Any, u: Any) -> Any:
-        speed = xp.clip(x[:, 1] + 0.75 * xp.sin(x[:, 0]) + 0.3 * gain * u[:, 0], -8, 8)
+        speed = xp.clip(x[:, 1] + 0.75 * xp.sin(x[:, 0]) + 0.3 * u[:, 0], -8, 8)
         return xp.stack([x[:, 0] + 0.05 * speed, speed], 1)
 
     def cost(x: Any, u: Any) -> Any:
@@ -32,12 +32,12 @@ def pendulum(xp: Any, gain: float = 1.0) -> Task:
     return Task(step, cost, lambda rng: rng.uniform([1.6, -1], [4.7, 1]), 1, 150)
 
 
-def swing_up(xp: Any, gain: float = 1.0) -> Task:
+def swing_up(xp: Any) -> Task:
     """Gymnasium's cart and pole, hanging down, with a continuous force and steps of 0.05 s."""
 
     def step(x: Any, u: Any) -> Any:
         sin, cos = xp.sin(x[:, 2]), xp.cos(x[:, 2])
-        push = (10 * gain * u[:, 0] + 0.05 * x[:, 3] ** 2 * sin) / 1.1
+        push = (10 * u[:, 0] + 0.05 * x[:, 3] ** 2 * sin) / 1.1
         turn = (9.8 * sin - cos * push) / (2 / 3 - 0.05 / 1.1 * cos**2)
         speed, spin = x[:, 1] + 0.05 * (push - 0.05 / 1.1 * turn * cos), x[:, 3] + 0.05 * turn
         return xp.stack([x[:, 0] + 0.05 * speed, speed, x[:, 2] + 0.05 * spin, spin], 1)
@@ -52,11 +52,11 @@ def swing_up(xp: Any, gain: float = 1.0) -> Task:
 _DISCS = ((0, 0, 0.8), (-1.3, 0.5, 0.5), (0.6, -1.3, 0.5), (1.3, 0.9, 0.4), (0.3, 1.6, 0.4))
 
 
-def obstacles(xp: Any, gain: float = 1.0) -> Task:
+def obstacles(xp: Any) -> Task:
     """A point mass that pays its distance from (2, 2), and 50 for each step inside a disc."""
 
     def step(x: Any, u: Any) -> Any:
-        speed = 0.97 * x[:, 2:] + 0.2 * gain * u
+        speed = 0.97 * x[:, 2:] + 0.2 * u
         return xp.concatenate([x[:, :2] + 0.1 * speed, speed], 1)
 
     def cost(x: Any, u: Any) -> Any:
@@ -79,7 +79,7 @@ def network(device: str) -> Task:
     for parameter in torch.nn.ModuleList(layers).parameters():
         torch.nn.init.normal_(parameter, std=0.05, generator=generator)
     net = torch.nn.Sequential(layers[0], torch.nn.ReLU(), layers[1], torch.nn.ReLU(), layers[2])
-    net.to(device)
+    net.requires_grad_(False).to(device)
     return pendulum(torch)._replace(step=lambda x, u: x + 0.1 * net(torch.cat([x, u], 1)))
 
 

@@ -1,0 +1,1 @@
+"""``StepSwarm`` beside pytorch-mppi and mctx, on the same functions."""

@@ -1,0 +1,219 @@
+"""The search that stays on the arrays' device, in each library."""
+
+import time
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import fragile_plan as fp
+from fragile_plan.control import array_selection
+from fragile_plan.control.array_search import ArraySearch, Layout
+from fragile_plan.envs.array_kinds import kind_of
+from fragile_plan.kernels import distance, selection
+from fragile_plan.runs.settings import StepSettings
+from tests.envs.test_dynamics import QUIET, line, slide
+
+SMALL = {"n_walkers": 32, "step_epochs": 6} | QUIET
+THREE_MOVES = spaces.Discrete(3, start=-1)
+
+
+@pytest.fixture(params=["numpy", "torch", "jax.numpy"])
+def xp(request):
+    return pytest.importorskip(request.param)
+
+
+def hop(states, actions):
+    return states + actions[:, None]
+
+
+def shaken(states, actions, rng):
+    if isinstance(rng, np.random.Generator):
+        return states + actions + rng.normal(0, 0.1, states.shape)
+    if type(rng).__module__.startswith("torch"):
+        return states + actions + states.new_empty(states.shape).normal_(0, 0.1, generator=rng)
+    return states + actions + 0.1 * pytest.importorskip("jax").random.normal(rng, states.shape)
+
+
+def drive(swarm, state, n_steps):
+    for _ in range(n_steps):
+        state = state + swarm.plan(state).action
+    return state
+
+
+def test_it_arrives_in_the_kind_of_array_that_it_was_given(xp):
+    state = xp.zeros(1, dtype=xp.float32)
+    swarm = fp.StepSwarm(line(start=None), compile=xp.__name__ == "jax.numpy", **SMALL)
+    action, dt, weights, value = decision = swarm.plan(state)
+    assert (type(action), action.dtype, action.shape) == (type(state), state.dtype, (1,))
+    assert (dt, weights, swarm.n_samples) == (1, None, 32 * 6)
+    assert value == pytest.approx(-abs(np.cumsum(np.asarray(decision.actions)) - 3).sum(), rel=1e-5)
+    assert float(drive(swarm, state, 12)[0]) == pytest.approx(3, abs=0.15)
+
+
+def test_a_seed_fixes_a_noisy_episode_and_its_plan_replays(xp):
+    env = line(shaken, start=xp.zeros(1, dtype=xp.float32))
+    options = {"samples_per_step": 200, "max_steps": 5, "compile": xp.__name__ == "jax.numpy"}
+    swarm = fp.StepSwarm(env, **options, **QUIET)
+    one, other = swarm.run(), swarm.run()
+    assert one.reward == other.reward == pytest.approx(one.replay())
+    assert one.reward > -6
+    assert one.n_samples <= 200 * 5
+
+
+def test_discrete_actions_reach_the_best_return():
+    env = line(hop, action_space=THREE_MOVES, start=np.zeros(1, int))
+    swarm = fp.StepSwarm(env, max_steps=8, **QUIET)
+    assert swarm.run().reward == -3
+    assert swarm.decision.weights.argmax() == 1
+    assert swarm.decision.weights.sum() == pytest.approx(1)
+
+
+def test_torch_compiles_a_whole_decision_into_one_graph():
+    torch, graphs = pytest.importorskip("torch"), []
+
+    def record(graph, examples):
+        graphs.append(graph)
+        return graph
+
+    state, options = torch.zeros(1), SMALL | {"step_epochs": 3, "clone_interval": 2}
+    with torch.compiler.set_stance(force_backend=record):
+        compiled = drive(fp.StepSwarm(line(), compile=True, **options), state, 3)
+    assert len(graphs) == 1
+    assert compiled == drive(fp.StepSwarm(line(), **options), state, 3)
+
+
+@pytest.mark.parametrize("discrete", [False, True])
+def test_the_search_reads_nothing_back(discrete):
+    torch = pytest.importorskip("torch")
+    state = torch.zeros(1, device="meta")  # It has a shape, and any look at its values raises.
+    changes = {"step": hop, "action_space": THREE_MOVES} if discrete else {"step": [shaken, slide]}
+    env = line(is_dead=lambda x: x[:, 0] > 4, final_cost=lambda x: x[:, 0], **changes)
+    layout = Layout(16, 4, 2, 2, 2, 0 if discrete else 4)
+    search = ArraySearch(env, kind_of(state), layout, StepSettings())
+    kept, actions, report = search.search(state, search.blank, 0, 5, None)
+    assert kept.is_meta & actions.is_meta & report.is_meta
+    assert actions.shape == ((8,) if discrete else (8, 1))
+    with pytest.raises(NotImplementedError, match="meta"):
+        fp.StepSwarm(env, **SMALL).plan(state)
+
+
+@pytest.mark.parametrize("powers", [(1.0, 1.0), (2.0, 0.5)])
+def test_it_selects_as_the_kernels_do(powers):
+    xp, n, rng = pytest.importorskip("array_api_compat.torch"), 4000, np.random.default_rng(0)
+    scores, points, dead = rng.normal(size=n), rng.normal(size=(n, 3)), rng.random(n) < 0.1
+    partners, rivals = rng.integers(n, size=(2, n))
+    distances, (virtual, chances) = np.empty(n), np.empty((2, n))
+    clones, ancestors = np.empty(n, bool), np.empty(n, np.int64)
+    distance.companion_distances.serial(points, partners, distances)
+    terms = (
+        np.where(dead, -np.inf, scores),
+        1.0,
+        powers[0],
+        np.where(dead, np.nan, distances),
+        powers[1],
+    )
+    selection.choose_clones.serial(
+        0, n, *terms, 4, dead, rivals, virtual, chances, clones, ancestors
+    )
+
+    rules = SimpleNamespace(reward_scale=powers[0], distance_scale=powers[1], scale_observs=False)
+    given = map(xp.asarray, (scores, points, partners, 1.0 - dead))
+    ours = array_selection.virtual_rewards(xp, rules, *given)
+    np.testing.assert_allclose(ours, virtual, rtol=1e-8)
+    places, coins = (n * rng.random(n) ** (1 / 4)).astype(int), rng.random(n)
+    companions, cloning = array_selection.choose_clones(xp, ours, *map(xp.asarray, (places, coins)))
+    # The two draw other numbers, so the same shares of the weak and of the strong must clone,
+    for part in np.array_split(np.argsort(virtual), 3):
+        assert cloning.numpy()[part].mean() == pytest.approx(clones[part].mean(), abs=0.05)
+    # and onto equally good companions.
+    assert virtual[companions].mean() == pytest.approx(virtual[rivals].mean(), rel=0.03)
+
+
+@pytest.mark.parametrize(
+    "wall",
+    [
+        {"is_dead": lambda x: x[:, 0] > 2},
+        {"cost": lambda x, u: np.where(x[:, 0] > 2, np.nan, 3 - x[:, 0])},
+        {"cost": lambda x, u: np.where(x[:, 0] > 2, -np.inf, 3 - x[:, 0])},
+    ],
+)
+def test_it_stops_short_of_death(wall):
+    result = fp.StepSwarm(line(**wall), max_steps=15, **SMALL).run()
+    assert result.stop_reason == "max_steps"
+    assert 1.7 < result.observation[0] <= 2
+
+
+def test_the_doomed_live_as_long_as_they_can():
+    env = line(lambda x, u: x + 2 + u, is_dead=lambda x: x[:, 0] > 4.5)
+    assert len(fp.StepSwarm(env, **SMALL).run().dts) == 5
+
+
+def test_the_final_cost_counts_where_the_episode_ends():
+    env = line(lambda x, u: x + 1 + u / 2, cost=None, final_cost=lambda x: abs(x[:, 0] - 4))
+    result = fp.StepSwarm(env, max_steps=3, **QUIET).run()
+    assert result.observation[0] == pytest.approx(4, abs=0.05)
+
+
+def test_an_ensemble_is_judged_by_its_mean():
+    members = [lambda x, u, gain=gain: x + gain * u for gain in (1, 3)]
+    env = line(members, cost=lambda x, u: (x[:, 0] - 1) ** 2)
+    # ((u - 1)^2 + (3 u - 1)^2) / 2 is least, 0.2, at u = 0.4.
+    action, _, _, value = fp.StepSwarm(env, step_epochs=1, **QUIET).plan(np.zeros(1))
+    assert (action[0], value) == pytest.approx((0.4, -0.2), abs=0.01)
+
+
+def test_it_does_not_gamble():
+    def bet(states, actions, rng):
+        wins = rng.random(len(states)) < 0.05
+        return np.where(actions == 1, 10.0 * wins, 1.0)[:, None]
+
+    env = line(bet, action_space=spaces.Discrete(2), cost=None, reward=lambda x, u: x[:, 0])
+    assert fp.StepSwarm(env, max_steps=60, **QUIET).run().actions.mean() < 0.2
+
+
+def test_a_step_may_write_into_its_arguments():
+    def in_place(states, actions):
+        states += actions
+        actions[:] = 9
+        return states
+
+    plans = [fp.StepSwarm(line(f), **SMALL).plan(np.zeros(1)).actions for f in (in_place, slide)]
+    np.testing.assert_array_equal(*plans)
+
+
+def test_dt_minimize_and_borrow_are_honoured():
+    env = line(cost=None, reward=lambda x, u: x[:, 0])
+    swarm = fp.StepSwarm(env, dt=3, minimize=True, borrow=0, samples_per_step=300, **QUIET)
+    decision = swarm.plan(np.zeros(1))
+    assert (decision.dt, decision.actions[:3].tolist()) == (3, [[-1]] * 3)
+    assert len(decision.actions) < swarm.n_samples <= 900
+
+
+def test_a_deadline_cuts_the_look_ahead_short():
+    def slow(states, actions):
+        time.sleep(0.002)
+        return states + actions
+
+    assert len(fp.StepSwarm(line(slow), **SMALL).plan([0.0], max_seconds=0.001).actions) == 2
+
+
+def test_a_checkpoint_goes_on_as_the_run_would(tmp_path):
+    swarm = fp.StepSwarm(line(), max_epochs=2, **SMALL)
+    swarm.run()
+    swarm.save(tmp_path / "run")
+    loaded = fp.StepSwarm.load(tmp_path / "run", env=line())
+    np.testing.assert_array_equal(*(run.resume(max_epochs=5).actions for run in (loaded, swarm)))
+
+
+def test_options_that_need_walkers_get_the_general_planner():
+    torch = pytest.importorskip("torch")
+    env, options = line(start=torch.zeros(1)), {"root_model": fp.FollowBestModel()} | SMALL
+    swarm = fp.StepSwarm(env, **options)
+    assert swarm.plan(torch.zeros(1)).action > 0.5
+    assert len(swarm.tree) > 1
+    with pytest.raises(ValueError, match="leave out root_model"):
+        fp.StepSwarm(env, compile=True, **options)
+    with pytest.raises(ValueError, match="needs Torch or JAX"):
+        fp.StepSwarm(line(), compile=True).plan(np.zeros(1))
