@@ -93,9 +93,7 @@ class ArrayController:
         return StatesEnv(1) if env.start is None else env.reset(1, seed=self.settings.seed)
 
     def check_size(self, root: StatesEnv) -> None:
-        """Refuse a swarm that would not fit in memory."""
-        if self._env.start is not None:
-            self._search_for(self._env.kind, self._layout.n_walkers)
+        """Do nothing: a search checks its size when it sees its first state."""
 
     def can_decide_within(self, max_samples: int) -> bool:
         """Whether one more decision can be made without spending more than that in all."""

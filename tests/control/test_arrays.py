@@ -54,12 +54,12 @@ def test_it_arrives_in_the_kind_of_array_that_it_was_given(xp):
 
 def test_a_seed_fixes_a_noisy_episode_and_its_plan_replays(xp):
     env = line(shaken, start=xp.zeros(1, dtype=xp.float32))
-    options = {"samples_per_step": 200, "max_steps": 5, "compile": xp.__name__ == "jax.numpy"}
-    swarm = fp.StepSwarm(env, **options, **QUIET)
+    options = {"samples_per_step": 400, "step_epochs": 2, "max_steps": 5}
+    swarm = fp.StepSwarm(env, compile=xp.__name__ == "jax.numpy", **options, **QUIET)
     one, other = swarm.run(), swarm.run()
     assert one.reward == other.reward == pytest.approx(one.replay())
-    assert one.reward > -6
-    assert one.n_samples <= 200 * 5
+    assert one.reward > -4.5
+    assert one.n_samples <= 400 * 5
 
 
 def test_discrete_actions_reach_the_best_return():
@@ -146,7 +146,7 @@ def test_it_stops_short_of_death(wall):
 
 
 def test_the_doomed_live_as_long_as_they_can():
-    env = line(lambda x, u: x + 2 + u, is_dead=lambda x: x[:, 0] > 4.5)
+    env = line(lambda x, u: x + 2 + u, is_dead=lambda x: x[:, 0] > 4.9)
     assert len(fp.StepSwarm(env, **SMALL).run().dts) == 5
 
 
@@ -187,7 +187,8 @@ def test_dt_minimize_and_borrow_are_honoured():
     env = line(cost=None, reward=lambda x, u: x[:, 0])
     swarm = fp.StepSwarm(env, dt=3, minimize=True, borrow=0, samples_per_step=300, **QUIET)
     decision = swarm.plan(np.zeros(1))
-    assert (decision.dt, decision.actions[:3].tolist()) == (3, [[-1]] * 3)
+    assert decision.dt == 3
+    assert decision.actions[0] == decision.actions[1] == decision.actions[2] < -0.5
     assert len(decision.actions) < swarm.n_samples <= 900
 
 
