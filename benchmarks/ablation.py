@@ -2,18 +2,23 @@
 
     python -m benchmarks.ablation --processes 2
     python -m benchmarks.ablation --variants default classic --tasks Pendulum-v1 --games
+    python -m benchmarks.ablation --disturbance sensor5
 
 Budgets are small, since with ample samples most variants solve these tasks alike. An empty
---tasks or --games leaves that kind out.
+--tasks or --games leaves that kind out. A star marks a variant that differs from the default, by
+a 95% interval over their paired seeds.
 """
 
 import argparse
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from benchmarks import atari, episodes, harness
+from benchmarks.disturbances import DISTURBANCES, SYSTEMS
 from benchmarks.episodes import SWARM
-from benchmarks.harness import Job
+from benchmarks.harness import Job, Store
 
 # Name: the options of StepSwarm that differ from its defaults. The last two act only under
 # chance, and run only when named.
@@ -54,6 +59,7 @@ _TERMS = {
 }
 _CHANCE_TERMS = {"FrozenLake-v1": (500, 100, 50)}
 _GAME_BUDGET, _GAME_SEEDS = 16, 3
+_DISTURBED_BUDGET = 320
 
 
 def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -65,10 +71,17 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("--budget", type=int, help="samples a step, for every task and game")
     parser.add_argument("--max-steps", type=int, help="steps of each control episode")
     parser.add_argument("--frames", type=int, default=1500, help="frames of each Atari episode")
-    if parser.parse_args(argv).quick:
+    parser.add_argument("--disturbance", choices=DISTURBANCES, help="for classic control only")
+    defaults = parser.parse_args(argv)
+    if defaults.disturbance:
+        parser.set_defaults(tasks=list(SYSTEMS), games=[], budget=_DISTURBED_BUDGET)
+    if defaults.quick:
         parser.set_defaults(tasks=["Pendulum-v1"], games=[], seeds=[1000, 1001])
         parser.set_defaults(budget=64, max_steps=20, frames=150, variants=list(VARIANTS))
-    return parser.parse_args(argv)
+    arguments = parser.parse_args(argv)
+    if arguments.disturbance and (others := {*arguments.tasks, *arguments.games} - set(SYSTEMS)):
+        parser.error(f"{others.pop()} cannot be disturbed: use {', '.join(SYSTEMS)}")
+    return arguments
 
 
 def _jobs(env_id: str, options: dict[str, Any], arguments: argparse.Namespace) -> list[Job]:
@@ -78,10 +91,23 @@ def _jobs(env_id: str, options: dict[str, Any], arguments: argparse.Namespace) -
     else:
         budget, max_steps, n_seeds = (_TERMS | _CHANCE_TERMS).get(env_id, _TERMS["HalfCheetah-v5"])
         max_steps = arguments.max_steps or max_steps
+    if arguments.disturbance:
+        options = options | episodes.options_under(arguments.disturbance)
+    terms = env_id, SWARM, arguments.budget or budget, max_steps
     return [
-        episodes.make_job(env_id, SWARM, arguments.budget or budget, max_steps, seed, options)
+        episodes.make_job(*terms, seed, options, arguments.disturbance)
         for seed in arguments.seeds or range(n_seeds)
     ]
+
+
+def starred_score(store: Store, jobs: list[Job], default_jobs: list[Job]) -> str:
+    """Return the mean score, starred if its paired difference from the default's excludes 0."""
+    ours, usual = episodes.scores(store, jobs), episodes.scores(store, default_jobs)
+    text = episodes.score_cell(store, jobs)
+    if not len(ours) == len(usual) == len(jobs):
+        return text
+    mean, half = harness.interval(np.subtract(ours, usual).tolist())
+    return text + (" \\*" if abs(mean) > half else "")
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -98,8 +124,9 @@ def main(argv: Sequence[str] | None = None) -> None:
         harness.run_jobs(
             episodes.run_episode, jobs, store, processes=arguments.processes, redo=arguments.redo
         )
+    defaults = [_jobs(env_id, {}, arguments) for env_id in env_ids]
     rows = [
-        [variant, *(episodes.score_cell(store, cell) for cell in row)]
+        [variant, *(starred_score(store, *pair) for pair in zip(row, defaults, strict=True))]
         for variant, row in cells.items()
     ]
     print(harness.markdown_table(["Variant", *env_ids], rows))

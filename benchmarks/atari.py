@@ -2,15 +2,19 @@
 
     python -m benchmarks.atari --processes 2
     python -m benchmarks.atari --games Pong Enduro --seeds 1000-1001 --frames 3000
+    python -m benchmarks.atari --sticky 0.25 --games MsPacman --frames 3000
 
 Episodes run seed by seed, so a run that is stopped early still covers every game. Every score
-comes from a stock environment with frameskip=1 and repeat_action_probability=0. Baselines, if
-asked for with --planners, are not tuned for Atari.
+comes from a stock environment with frameskip=1 and repeat_action_probability=0. With --sticky the
+swarm plays each game both so and with that probability. Baselines, if asked for with --planners,
+are not tuned for Atari.
 """
 
 import argparse
 from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from benchmarks import episodes, harness
 from benchmarks.episodes import PLANNER_NAMES, SWARM
@@ -50,10 +54,14 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("--budgets", nargs="+", type=int, default=[BUDGET], help="samples a frame")
     parser.add_argument("--frames", type=int, default=FRAMES, help="frames of each episode")
     parser.add_argument("--dt", type=int, default=DT, help="frames of each decision")
+    parser.add_argument("--sticky", type=float, help="chance that a frame repeats the last action")
     episodes.add_planner_arguments(parser, [SWARM])
     if parser.parse_args(argv).quick:
         parser.set_defaults(games=["Boxing"], seeds=[1000], budgets=[8], frames=150)
-    return parser.parse_args(argv)
+    arguments = parser.parse_args(argv)
+    if arguments.sticky and arguments.planners != [SWARM]:
+        parser.error(f"--sticky is for the swarm alone: use --planners {SWARM}")
+    return arguments
 
 
 def table(store: Store, cells: dict[tuple[str, int], dict[str, list[Job]]], frames: int) -> str:
@@ -75,6 +83,20 @@ def table(store: Store, cells: dict[tuple[str, int], dict[str, list[Job]]], fram
     return f"{text}\n\n{PROVENANCE}{caveat if frames != FRAMES else ''}"
 
 
+def sticky_table(store: Store, pairs: dict[tuple[str, int], tuple[list[Job], list[Job]]]) -> str:
+    """Return each game's scores without sticky actions and with them, and the share kept."""
+    rows, shares = [], []
+    for (env_id, budget), pair in pairs.items():
+        plain, sticky = (episodes.scores(store, jobs) for jobs in pair)
+        share = "-"
+        if len(plain) == len(sticky) and sum(plain) > 0:
+            shares.append(sum(sticky) / sum(plain))
+            share = f"{shares[-1]:.0%}"
+        rows.append([env_id, budget, *(episodes.score_cell(store, jobs) for jobs in pair), share])
+    text = harness.markdown_table(["Game", "Samples a frame", "Without", "Sticky", "Kept"], rows)
+    return text + (f"\n\nThe mean share kept is {np.mean(shares):.0%}." if shares else "")
+
+
 def main(argv: Sequence[str] | None = None) -> None:
     arguments = _parse(argv)
     store = episodes.open_store(harness.output_folders(arguments)[0] / "atari.json")
@@ -92,13 +114,19 @@ def main(argv: Sequence[str] | None = None) -> None:
         for budget in arguments.budgets
     }
     jobs = [job for row in cells.values() for each in row.values() for job in each]
+    if arguments.sticky:
+        pairs = {
+            key: (row[SWARM], [job | {"sticky": arguments.sticky} for job in row[SWARM]])
+            for key, row in cells.items()
+        }
+        jobs = [job for pair in pairs.values() for each in pair for job in each]
     if not arguments.no_run:
         chosen = [job for job in jobs if job["planner"] in arguments.planners]
         chosen.sort(key=lambda job: job["seed"])
         harness.run_jobs(
             episodes.run_episode, chosen, store, processes=arguments.processes, redo=arguments.redo
         )
-    print(table(store, cells, arguments.frames))
+    print(sticky_table(store, pairs) if arguments.sticky else table(store, cells, arguments.frames))
     print(
         f"\nMeans with 95% intervals over seeds {arguments.seeds}, {arguments.frames:,} frames. "
         + store.provenance(jobs)

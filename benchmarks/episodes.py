@@ -174,9 +174,9 @@ def _judge_live(job: Job) -> Outcome:
 
 
 def _play_swarm(job: Job) -> Any:
-    on_table = task_terms(job["task"]).family == "table"
+    env = simulator(job["task"]) if task_terms(job["task"]).family == "table" else job["task"]
     with fragile_plan.StepSwarm(
-        simulator(job["task"]) if on_table else job["task"],
+        make_env(env, sticky_actions=job["sticky"]) if "sticky" in job else env,
         samples_per_step=job["budget"],
         seed=job["seed"],
         max_steps=job["max_steps"],
@@ -186,13 +186,15 @@ def _play_swarm(job: Job) -> Any:
         return swarm.run()
 
 
-def stock_replay(env_id: str, seed: int, actions: Any, dts: Any) -> tuple[float, int, bool]:
+def stock_replay(
+    env_id: str, seed: int, actions: Any, dts: Any, sticky: float = 0.0
+) -> tuple[float, int, bool]:
     """Play a plan with Gymnasium alone. Return its score, its steps and whether it ended."""
     settings: dict[str, Any] = {}
     if env_id.startswith("ALE/"):
         ale_py = import_extra("ale_py", "atari", "An Atari benchmark")
         ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
-        settings = {"frameskip": 1, "repeat_action_probability": 0.0, "obs_type": "ram"}
+        settings = {"frameskip": 1, "repeat_action_probability": sticky, "obs_type": "ram"}
     score, steps = 0.0, 0
     with gymnasium.make(env_id, **settings) as env:
         env.reset(seed=seed)
@@ -207,7 +209,9 @@ def stock_replay(env_id: str, seed: int, actions: Any, dts: Any) -> tuple[float,
 
 def judge(job: Job, played: Any) -> Outcome:
     """Score a plan on a stock environment, and list the rules that it broke as ``faults``."""
-    score, steps, ended = stock_replay(job["task"], job["seed"], played.actions, played.dts)
+    score, steps, ended = stock_replay(
+        job["task"], job["seed"], played.actions, played.dts, job.get("sticky", 0.0)
+    )
     limit = sample_limit(job["budget"], played.dts, job["options"].get("loan"))
     faults = []
     if not math.isclose(score, played.reward, rel_tol=1e-6, abs_tol=1e-6):
