@@ -38,6 +38,9 @@ FIRST_SEED = 1000
 # Changes to the leader and heats of a race, without a disturbance and with one.
 _EXACT_RACE, _DISTURBED_RACE = (36, (2, 5, 10)), (6, (2, 5))
 _MOST_STARTS = 3
+# Where a task is to stay alive, many lines tie, and the one that UCT picks may have no margin.
+# Judging each step by its mean return keeps one, but no small change from a greedy tree gets there.
+_CAUTIOUS_UCT = {"hold": 1, "greed": 0.0, "exploration": 10.0, "widening": 4.0, "persistence": 0.0}
 
 
 @dataclass(frozen=True)
@@ -110,6 +113,8 @@ def _race(sweeps: Store, job: Job) -> Outcome:
         starts += [start | {reach: n, "hold": hold} for n, hold in ((128, 10), (100, 4), (20, 2))]
     else:  # Reacting sooner and spending evenly are the likely answers to a disturbance.
         starts.append(starts[0] | {"hold": (starts[0]["hold"] + 1) // 2, "loan_rate": 0.05})
+    if planner == "uct" and disturbance != EXACT and task in OPTIMA:
+        starts.insert(0, start | _CAUTIOUS_UCT | {"discount": 0.97})
 
     def score(setting: Setting, index: int) -> float:
         terms = task, planner, job["budget"], job["max_steps"], FIRST_SEED + index, setting
