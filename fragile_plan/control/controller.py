@@ -9,11 +9,11 @@ from fragile_plan.control.budget import Budget, shape_for
 from fragile_plan.control.chance import FEWEST_FUTURES, ChancePlanner
 from fragile_plan.control.decision import Decision, ask_root_model
 from fragile_plan.control.futures import Plans, draw_seeds, imagine
-from fragile_plan.control.kept_plans import KeptPlans
 from fragile_plan.control.kept_swarm import BORROWED
 from fragile_plan.control.luck import Luck
 from fragile_plan.control.pace import choose_dt
 from fragile_plan.control.receding import RecedingSearch
+from fragile_plan.control.scouting import ScoutedPlans
 from fragile_plan.control.segments import SegmentSearch
 from fragile_plan.envs.base import Environment
 from fragile_plan.errors import InvalidValueError
@@ -22,7 +22,8 @@ from fragile_plan.models.choose import is_puzzle
 from fragile_plan.models.continuous import CorrelatedContinuous
 from fragile_plan.population.traits import Traits
 from fragile_plan.root_models import make_root_model
-from fragile_plan.runs.settings import StepSettings
+from fragile_plan.runs.settings import StepSettings, warn_unused
+from fragile_plan.search.exploring import ExploringSearch
 from fragile_plan.states import StatesEnv
 
 # One part in so many of the loan is held back from the search, to look for chance and meet it.
@@ -51,7 +52,10 @@ class Controller:
         def make_swarm() -> SegmentSearch:
             return SegmentSearch(env, model, settings, self.traits)
 
-        self._kept = KeptPlans(make_swarm, settings)
+        scout = ExploringSearch(env, model, settings.replace(explore=True))
+        self._kept = ScoutedPlans(make_swarm, settings, scout)
+        if env.uses_chance:
+            warn_unused(settings.asked_for(("explore", "cell_function")), "under chance")
         self._under_chance = ChancePlanner(make_swarm(), settings)
         self._samples_per_step = _samples_per_step(settings, env.default_samples_per_step)
         self.reset()
@@ -70,7 +74,7 @@ class Controller:
         self.settings = settings
 
     @property
-    def _planner(self) -> KeptPlans | ChancePlanner:
+    def _planner(self) -> ScoutedPlans | ChancePlanner:
         return self._under_chance if self._averaging else self._kept
 
     @property

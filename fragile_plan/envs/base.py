@@ -287,6 +287,17 @@ class Environment(ABC):
         """Return JSON values from which ``from_recipe`` builds this environment, if any can."""
         return None
 
+    def state_parts(self, state: Any) -> dict[str, Any]:
+        """Return, by name, all in one row of ``states`` that later rewards may depend on.
+
+        A puzzle's states are told apart by them. Leave out the count for ``max_episode_steps``.
+        """
+        if isinstance(state, np.ndarray):
+            state = state.ravel().tolist()
+        if not isinstance(state, dict):
+            state = dict(enumerate(state if isinstance(state, list | tuple) else [state]))
+        return {repr(name): part for name, part in state.items()}
+
     def pack_states(self, states: np.ndarray) -> Any:
         """Return a ``states`` field as arrays, bytes and JSON values, for a checkpoint."""
         return states

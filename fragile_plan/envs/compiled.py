@@ -299,6 +299,9 @@ class CompiledEnvironment(Environment):
             raise self._bad_reward(rewards)
         return status == _DONE
 
+    def state_parts(self, state: Any) -> dict[str, Any]:
+        return super().state_parts(state if self.uses_chance else state[: self._size])
+
     def timed_out(self, model_states: StatesModel, env_states: StatesEnv) -> np.ndarray:
         limit, self._step_limit = self._step_limit, 2**62
         try:

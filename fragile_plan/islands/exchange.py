@@ -18,7 +18,7 @@ class PlanningIsland(Swarm):
     def begin(self, index: int) -> None:
         """Start clean as island ``index``: the same episode, with its own random numbers."""
         self.reset()
-        self.start_from(self.walkers.env_states.take([0]), stream=index)
+        self.search.start_from(self.walkers.env_states.take([0]), self.n_walkers, index)
 
     def standing(self) -> tuple[float, ...]:
         """Return a key by which the islands' best paths rank as they would within one swarm."""

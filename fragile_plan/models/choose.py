@@ -18,7 +18,7 @@ from fragile_plan.models.discrete import (
 from fragile_plan.models.joint import JointModel
 
 # More whole numbers than this are taken to be a picture.
-_LARGEST_BOARD = 1024
+LARGEST_BOARD = 1024
 
 
 def make_model(model: Any, env: Any, hold_actions: bool) -> Model:
@@ -47,7 +47,7 @@ def _is_symbolic(space: Any) -> bool:
         parts = space.values() if isinstance(space, spaces.Dict) else space
         return all(map(_is_symbolic, parts))
     if isinstance(space, spaces.Box):
-        return space.dtype.kind != "f" and space.low.size <= _LARGEST_BOARD
+        return space.dtype.kind != "f" and space.low.size <= LARGEST_BOARD
     return space is not None
 
 

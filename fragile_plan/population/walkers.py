@@ -37,6 +37,11 @@ class Population(NamedTuple):
         """Return a copy of the walkers at ``rows``."""
         return Population(*(part.take(rows) for part in self))
 
+    def put(self, rows: Any, other: "Population") -> None:
+        """Write the walkers of ``other`` over those at ``rows``."""
+        for held, new in zip(self, other, strict=True):
+            held.put(rows, new)
+
     def copy(self) -> "Population":
         """Return a copy."""
         return Population(*(part.copy() for part in self))

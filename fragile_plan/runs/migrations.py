@@ -22,7 +22,7 @@ def _run_1_to_2(migrate: Migration) -> Migration:
 
 
 def _result_1_to_2(content: Content) -> Content:
-    return content | {"traits": {}}
+    return content | {"traits": {}, "start": None}
 
 
 def _search_1_to_2(state: Content) -> None:
@@ -34,6 +34,7 @@ def _search_1_to_2(state: Content) -> None:
 
 def _swarm_1_to_2(content: Content) -> Content:
     _search_1_to_2(content["state"])
+    content["arguments"]["explore"], content["state"]["places"] = False, None
     return content
 
 
@@ -42,7 +43,7 @@ def _step_swarm_1_to_2(content: Content) -> Content:
     kept, episode = state["lookahead"], state["episode"]
     for search in (kept["scout"], kept["rival"], state["under_chance"]["scout"]):
         _search_1_to_2(search)
-    kept |= {"stale": False, "waited": 0}
+    kept |= {"stale": False, "waited": 0, "blind": 0, "coasting": 0}
     episode["averaging"] = episode["stochastic"]
     state["luck"] = {"n_trials": 0, "sums": [[0, 0]] * 4}
     return content

@@ -5,7 +5,7 @@ import html
 import numbers
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -13,11 +13,12 @@ import numpy as np
 from fragile_plan.envs.adapters.values import same
 from fragile_plan.envs.base import Environment
 from fragile_plan.envs.make import from_recipe, make_env
+from fragile_plan.envs.starting import StartingAt
 from fragile_plan.envs.trajectory import Trajectory
 from fragile_plan.errors import InvalidValueError
 from fragile_plan.files.codec import OptionalPickle, Unloaded
 from fragile_plan.files.video import write_video
-from fragile_plan.runs.checkpoint import checked_source
+from fragile_plan.runs.checkpoint import checked_source, unpack_env_states
 from fragile_plan.runs.migrations import RESULT
 
 # The key of each field in a file, and its type. A change here takes a migration.
@@ -43,6 +44,7 @@ _STORED: dict[str, Any] = {
 class Result:
     """A plan. From ``reset(seed=seed)``, each action held for its ``dt`` earns ``reward``.
 
+    A plan from ``Swarm.run(start=...)`` holds that state, and replays from there instead.
     Two results are equal if all but their ``seconds`` and ``n_replayed`` are.
 
     Attributes:
@@ -55,7 +57,7 @@ class Result:
         n_epochs: Epochs of a ``Swarm``, or decisions of a ``StepSwarm``.
         seconds: Time spent running.
         stop_reason: The option that ended the run, or "finished", "dead", "all_dead", "stalled",
-            "score_rollover", "callback", "interrupted" or "terminated".
+            "exhausted", "score_rollover", "callback", "interrupted" or "terminated".
         seed: The seed of the episode and of the search.
         settings: The options of the run.
         env_name: The environment's id or class.
@@ -80,6 +82,8 @@ class Result:
     traits: dict[str, bool] = dataclasses.field(default_factory=dict)
     # A recipe for the environment, or failing that the environment.
     _source: dict[str, Any] | Environment | Unloaded
+    # The packed walker at which the plan begins, if that is not the start of the episode.
+    _start: dict[str, Any] | Unloaded | None = None
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update({"traits": {}} | state)  # A user's pickle may be from before them.
@@ -132,17 +136,27 @@ class Result:
                 f"This result does not hold a usable {self.env_name}: {source.reason}. Pass the "
                 "environment as env=, or load a file that you trust with allow_pickle=True."
             )
-        if isinstance(source, Environment):
-            yield source
-        else:
-            with from_recipe(source) if isinstance(source, dict) else make_env(source) as fresh:
-                yield fresh
+        if isinstance(self._start, Unloaded):
+            raise InvalidValueError(
+                f"This result does not hold the state that it starts from: {self._start.reason}. "
+                "Load a file that you trust with allow_pickle=True."
+            )
+        with ExitStack() as stack:
+            if not isinstance(source, Environment):
+                build = from_recipe if isinstance(source, dict) else make_env
+                source = stack.enter_context(build(source))
+            start = self._start and unpack_env_states(source, self._start)
+            yield source if self._start is None else StartingAt(source, start)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the result to ``path``, atomically."""
         content = {key: getattr(self, key) for key in _STORED}
         source = None if isinstance(self._source, Unloaded) else self._source
-        RESULT.write(path, content | {"env": OptionalPickle(source)})
+        if isinstance(self._start, Unloaded):
+            raise InvalidValueError("Saving would lose the start: load with allow_pickle=True.")
+        RESULT.write(
+            path, content | {"env": OptionalPickle(source), "start": OptionalPickle(self._start)}
+        )
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, allow_pickle: bool = False) -> "Result":
@@ -159,7 +173,8 @@ class Result:
             if dts.dtype.kind != "i" or dts.shape != (len(content["actions"]),):
                 raise ValueError("the plan lacks a whole number of steps for each action")
             source = content["env"] or Unloaded("the environment", "it was not saved")
-            return cls(**{key: content[key] for key in _STORED}, _source=checked_source(source))
+            fields = {key: content[key] for key in _STORED}
+            return cls(**fields, _source=checked_source(source), _start=content["start"])
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Result):

@@ -96,6 +96,8 @@ class Options(Stops, total=False):
     share_moves: Mechanism
     recycle_finished: Mechanism
     backtrack: Mechanism
+    explore: Annotated[bool | None, _optional(check_bool)]
+    cell_function: Annotated[Callable[..., Any] | None, _optional(check_callable)]
     prune_tree: On
     seed: Annotated[int | None, Option(lambda _, seed: check_seed(seed))]
     workers: Annotated[int | Literal["ray"], Option(lambda _, count: check_workers(count), 1)]

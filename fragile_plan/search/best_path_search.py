@@ -14,6 +14,7 @@ from fragile_plan.runs.settings import Settings
 from fragile_plan.search.epoch import Solver
 from fragile_plan.search.paths import PathSearch
 from fragile_plan.search.presets import default_size, make_parts
+from fragile_plan.search.restarts import Restarts
 
 _MOST_EPOCHS = 1000
 # Epochs between looks at how long it is since a reward.
@@ -49,8 +50,24 @@ class BestPathSearch(PathSearch, Solver):
     def _clone(self) -> None:
         all_dead, oldest = self._n_dead == self.walkers.n_walkers, self._parts.oldest_split
         super()._clone()
+        if all_dead and self.has_best and self._parts.restarts is not Restarts:
+            self._spend_a_life()
         if self.depth % (oldest // 2) == 0 and self.has_best and not all_dead:
             self._end_old_lines(oldest)
+
+    def _spend_a_life(self) -> None:
+        """If going back found no way round a lost life, go on without it."""
+        walkers = self.walkers
+        spared = walkers.env_states.get("lost_life")
+        if spared is not None and spared.any() and walkers.env_states.oobs.all():
+            walkers.env_states.oobs[spared] = False
+            walkers.revive(self._cloning_key())
+            self._start_again()
+
+    def _start_again(self) -> None:
+        """Never go back beyond where the walkers are now."""
+        self.restarts = self._parts.restarts(root := self.walkers.population.copy())
+        self.restarts.move_root(root, self.depth)
 
     def _end_old_lines(self, moves: int) -> None:
         """Replace those who parted from the best walker long ago. Niching alone never would."""
@@ -84,9 +101,11 @@ class BestPathSearch(PathSearch, Solver):
         if self._max_samples is not None and self.n_samples + cost > self._max_samples:
             return "max_samples"
         if self._patience is not None and not epoch % _PATIENCE_INTERVAL:
-            idle_steps = self.walkers.states.steps.max() - self._rewarded_at
-            return "stalled" if idle_steps >= self._patience else None
+            return "stalled" if self._idle_steps() >= self._patience else None
         return None
+
+    def _idle_steps(self) -> float:
+        return self.walkers.states.steps.max() - self._rewarded_at
 
     def is_whole(self) -> bool:
         return self.has_best and self._best.has_finished
@@ -121,8 +140,7 @@ class BestPathSearch(PathSearch, Solver):
         walkers, arriving = self.walkers, unpack_population(self.env, packed)
         arriving.states.id_walkers[...] = self.tree.graft(paths)[arriving.states.id_walkers]
         rows = np.lexsort((walkers.merits(), ~walkers.env_states.oobs))[: arriving.states.n]
-        for held, new in zip(walkers.population, arriving, strict=True):
-            held.put(rows, new)
+        walkers.population.put(rows, arriving)
         walkers.standardise_fields()
         self._proposed = None
 

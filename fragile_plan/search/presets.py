@@ -118,6 +118,15 @@ def make_parts(
     )
 
 
+def explores(settings: Settings) -> bool | None:
+    """Return whether to keep an archive of places, or None to let the rewards decide."""
+    if settings.explore is not None or settings.cell_function is not None:
+        return settings.explore is not False
+    # Each of these says how the user wants walkers to be selected.
+    own_way = settings.preset == "classic" or settings.critic is not None or settings.ignore_clone
+    return False if own_way or not (settings.accumulate_rewards and settings.cloning) else None
+
+
 def default_size(env: Environment, settings: Settings, dt: DtSampler | None) -> int:
     """Return the number of walkers of a ``Swarm``."""
     size = min(256, env.default_samples_per_step // 2)
@@ -142,6 +151,7 @@ def warn_of_cancelled(env: Environment, model: Any, settings: Settings) -> None:
         (not settings.learn_value, "learn_value=False", ("follow_leaders",)),
         (not settings.cloning, "cloning=False", (*selecting, "follow_leaders")),
         (settings.distance_function is not None, "a distance_function", ("scale_observs",)),
+        (settings.explore is False, "explore=False", ("cell_function",)),
         (model is not None, "a model", ("hold_actions",)),
         (not getattr(settings, "average_chance", True), "average_chance=False", ("pool_moves",)),
     ):

@@ -1,15 +1,19 @@
 """``Swarm``: a search, repeated until a stop."""
 
+import dataclasses
 from typing import Any, ClassVar, Unpack
 
 import numpy as np
 
+from fragile_plan.errors import InvalidValueError
 from fragile_plan.population.tree import Tree
 from fragile_plan.population.walkers import Walkers
+from fragile_plan.runs.checkpoint import pack_env_states
+from fragile_plan.runs.result import Result
 from fragile_plan.runs.run import Run
 from fragile_plan.runs.settings import Options, Stops
-from fragile_plan.search.best_path_search import BestPathSearch
 from fragile_plan.search.epoch import Solver
+from fragile_plan.search.exploring import ExploringSearch
 from fragile_plan.search.presets import warn_of_cancelled
 from fragile_plan.states import StatesEnv
 
@@ -46,11 +50,14 @@ class Swarm(Run):
         share_moves: Walkers that make the same discrete move from one node share one step.
         recycle_finished: Keep the best finished walker, and put the others back to work.
         backtrack: Go back to living ancestors when all walkers die, and select less often.
+        explore: Keep an archive of places, and go back to the rare ones. By default it is kept in
+            puzzles, and once rewards have ceased to lead the way.
+        cell_function: From (n, ...) observations to (n, k) whole numbers, equal for one place.
         cloning: If False, only the dead are replaced.
         prune_tree: If False, the tree keeps the lines that died out, and grows without bound.
         max_epochs, max_samples, max_seconds, reward_limit: Stops. A default one always applies.
         max_steps: The greatest length of a plan, in simulator steps.
-        patience: Stop after this many simulator steps with no reward of any sign.
+        patience: Stop after this many simulator steps with no reward of any sign and no new place.
         seed: Fixes the episode and the search.
         workers: Processes that step the simulator, or "ray".
         threads: Threads that step a native MuJoCo simulator. By default, one for each core.
@@ -73,7 +80,7 @@ class Swarm(Run):
 
     def _make_search(self, model: Any) -> Solver:
         warn_of_cancelled(self.env, model, self.settings)
-        return BestPathSearch(self.env, model, self.settings)
+        return ExploringSearch(self.env, model, self.settings)
 
     def run_step(self) -> None:
         """Run one epoch."""
@@ -87,6 +94,29 @@ class Swarm(Run):
         """Put every walker at the start, and forget everything."""
         self._clear_counters()
         self.search.reset()
+        self._start: dict[str, Any] | None = None
+
+    def run(self, *, start: Any = None) -> Result:
+        """Start clean and run until a stop. Ctrl-C returns the best result so far.
+
+        Args:
+            start: A live environment, which is left untouched, or a ``StatesEnv`` of one walker,
+                to search from in place of the seed's episode. The result replays from there.
+        """
+        if start is None:
+            return super().run()
+        if not isinstance(self.search, ExploringSearch):
+            raise InvalidValueError("start is for paths: give a function's first point as x0.")
+        root = start if isinstance(start, StatesEnv) else self.env.capture(start)
+        root = self.env.checked(root, 1)
+        if root.oobs[0] or root.terminals[0]:
+            raise InvalidValueError("start is at the end of its episode: reset the environment.")
+        self.reset()
+        self.start_from(root)
+        return self.resume()
+
+    def result(self) -> Result:
+        return dataclasses.replace(super().result(), _start=self._start)
 
     def start_from(self, roots: StatesEnv, n_walkers: int | None = None, stream: int = 0) -> None:
         """Begin a search from other states. The counters of epochs and samples go on.
@@ -98,6 +128,7 @@ class Swarm(Run):
             stream: Searches with different numbers draw different random numbers.
         """
         self.search.start_from(roots, n_walkers or self.n_walkers, stream)
+        self._start = pack_env_states(self.env, roots) if roots.n == 1 else None
 
     @property
     def walkers(self) -> Walkers:
@@ -170,11 +201,13 @@ class Swarm(Run):
         return self.search.plan()
 
     def _traits(self) -> dict[str, bool]:
-        return self.walkers.traits.described() if isinstance(self.search, BestPathSearch) else {}
+        return self.walkers.traits.described() if isinstance(self.search, ExploringSearch) else {}
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | self.search.state_dict()
+        start = {"start": self._start} if self._start else {}
+        return super().state_dict() | self.search.state_dict() | start
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.search.load_state_dict(state)
+        self._start = state.get("start")
         super().load_state_dict(state)

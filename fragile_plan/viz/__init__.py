@@ -11,7 +11,12 @@ from fragile_plan.viz.animation import animate_walkers  # noqa: E402
 from fragile_plan.viz.landscape import plot_density, plot_landscape, plot_walkers  # noqa: E402
 from fragile_plan.viz.live import Live  # noqa: E402
 from fragile_plan.viz.recording import Recording  # noqa: E402
-from fragile_plan.viz.search import plot_action_weights, plot_histogram, plot_history  # noqa: E402
+from fragile_plan.viz.search import (  # noqa: E402
+    plot_action_weights,
+    plot_histogram,
+    plot_history,
+    plot_places,
+)
 from fragile_plan.viz.training import plot_curriculum, plot_training  # noqa: E402
 from fragile_plan.viz.tree import plot_tree  # noqa: E402
 
@@ -25,6 +30,7 @@ __all__ = [
     "plot_histogram",
     "plot_history",
     "plot_landscape",
+    "plot_places",
     "plot_training",
     "plot_tree",
     "plot_walkers",

@@ -51,17 +51,17 @@ class Plane:
         points = np.empty((0, 2))
         # A look-ahead that has not begun holds one placeholder, with no real observation.
         if observs[0].size == np.size(run.best_obs):
-            points = self._project(observs, rewards)[~walkers.env_states.oobs]
-        best = self._project(np.asarray(run.best_obs)[None], np.array([run.best_reward]))[0]
+            points = self.project(observs, rewards)[~walkers.env_states.oobs]
+        best = self.project(np.asarray(run.best_obs)[None], np.array([run.best_reward]))[0]
         if not np.isfinite(run.best_reward):
             best[:] = np.nan
         elif hasattr(run, "decision") and len(points):
             # A StepSwarm's own best is its root, whose return the walkers' do not include.
-            best = self._project(observs, rewards)[walkers.get_best_index()]
+            best = self.project(observs, rewards)[walkers.get_best_index()]
         points = points[np.isfinite(points).all(axis=1)]
         return Snapshot(points, best, run.epoch, run.n_samples, run.best_reward)
 
-    def _project(self, observs: np.ndarray, rewards: np.ndarray) -> np.ndarray:
+    def project(self, observs: np.ndarray, rewards: np.ndarray) -> np.ndarray:
         entries = observs.reshape(len(observs), -1)[:, self.dims]
         return np.column_stack([entries, rewards])[:, :2].astype(np.float64)
 

@@ -12,6 +12,7 @@ from fragile_plan.errors import InvalidValueError
 from fragile_plan.runs.result import Result
 from fragile_plan.runs.run import Run
 from fragile_plan.viz import _common as common
+from fragile_plan.viz._places import Plane
 
 _FIELDS = {"reward": "cum_rewards", "distance": "distances", "virtual_reward": "virtual_rewards"}
 _MOST_LABELS = 24
@@ -45,6 +46,31 @@ def plot_history(run: Any, ax: Axes | None = None, *, label: str | None = None) 
         common.count_along(ax.xaxis)
     if label is not None:
         common.add_legend(ax)
+    return ax
+
+
+def plot_places(run: Any, ax: Axes | None = None, *, dims: Any = None) -> Axes:
+    """Plot the cells in a ``Swarm``'s archive against the samples spent when each was found.
+
+    Given ``dims``, two entries of the flattened observation, plot where they lie instead.
+    """
+    archive = getattr(getattr(run, "search", None), "archive", None)
+    if archive is None:
+        raise InvalidValueError(
+            f"This {type(run).__name__} holds no places: pass a Swarm that ran with explore=True."
+        )
+    rows = np.unique(archive.notes["cell"][: archive.size], return_index=True)[1]
+    found, ax = archive.notes["found"][rows], common.axes_or_new(ax)
+    if dims is None:
+        counts = np.minimum(np.arange(1, len(rows) + 2), len(rows))
+        ax.plot([*np.sort(found), run.n_samples], counts, drawstyle="steps-post")
+        ax.set(xlabel="samples", ylabel="places")
+        common.count_along(ax.xaxis)
+        return ax
+    plane, (states, env_states, _) = Plane(run, dims), archive.places.take(rows)
+    dots = ax.scatter(*plane.project(env_states.observs, states.cum_rewards).T, c=found, s=14)
+    ax.figure.colorbar(dots, ax=ax, label="samples when found")
+    ax.set(xlabel=plane.labels[0], ylabel=plane.labels[1])
     return ax
 
 

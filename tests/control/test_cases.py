@@ -111,7 +111,7 @@ def test_odd_spaces_get_legal_actions_and_a_working_distance(planner, space):
 
     for preset in PRESETS:
         distances.clear()
-        result = run(planner, env, 4, n_walkers=12, preset=preset, callbacks=note)
+        result = run(planner, env, 4, n_walkers=12, preset=preset, callbacks=note, explore=False)
         assert all(space.contains(action) for action in result.actions)
         assert np.nanmax(distances) > 0
 

@@ -180,7 +180,10 @@ class TestFillFromTree:
     def test_an_atari_time_limit_is_not_done(self):
         pytest.importorskip("ale_py")
         env = fp.make_env("ALE/Boxing-v5", max_episode_steps=20)
-        swarm, memory = fp.Swarm(env, n_walkers=2, seed=0), PrioritizedReplayMemory(9)
+        swarm, memory = (
+            fp.Swarm(env, n_walkers=2, seed=0, explore=False),
+            PrioritizedReplayMemory(9),
+        )
         assert swarm.run().stop_reason == "finished"
         fill_from_tree(memory, swarm)
         assert memory.records()["done"].tolist() == [False, False]

@@ -45,7 +45,8 @@ class Atari(Stepwise):
     """A state is the pair of the emulator's state and the steps played.
 
     Looking ahead, a lost life kills a walker, and so does a score that rolls over, which the field
-    ``rolled_over`` marks. In ``act``, only a lost game does.
+    ``rolled_over`` marks. ``lost_life`` marks the dead who could play on. In ``act``, only a lost
+    game kills.
     """
 
     method = "emulator"
@@ -94,6 +95,7 @@ class Atari(Stepwise):
             states=object_array([state] * batch_size),
             observs=np.repeat(observation[None], batch_size, axis=0),
             rolled_over=np.zeros(batch_size, bool),
+            lost_life=np.zeros(batch_size, bool),
         )
 
     @exclusive
@@ -127,14 +129,14 @@ class Atari(Stepwise):
             rows.append(self._hold(state, self._joystick[action], dt, cautious))
             observe(seen)
         states = [row[0] for row in rows]
-        table = np.array([row[1:] for row in rows], np.float64).reshape(n, 5).T.copy()
-        rewards, (oobs, terminals, rolled), n_steps = table[0], table[1:4] > 0, table[4].astype(int)
+        table = np.array([row[1:] for row in rows], np.float64).reshape(n, 6).T.copy()
+        rewards, n_steps = table[0], table[5].astype(int)
         fields = {"states": object_array(states), "observs": observs, "rewards": rewards}
-        flags = {"oobs": oobs, "terminals": terminals, "rolled_over": rolled, "n_steps": n_steps}
-        return StatesEnv._of(n, fields | flags)
+        flags = zip(("oobs", "terminals", "rolled_over", "lost_life"), table[1:5] > 0, strict=True)
+        return StatesEnv._of(n, fields | dict(flags) | {"n_steps": n_steps})
 
     def _hold(self, state: Any, action: int, dt: int, cautious: bool) -> tuple[Any, ...]:
-        """Return the state, reward, three flags and steps taken after one walker's move."""
+        """Return the state, reward, four flags and steps taken after one walker's move."""
         emulator = self._game.ale
         present, self._present = self._present, None
         if state is not present:
@@ -159,7 +161,9 @@ class Atari(Stepwise):
                     dead = cautious and (rolled or (lost_life and self._judged(True, reward)))
         steps = state[1] + taken
         self._present = emulator.save(), steps
-        return self._present, total, dead, (over or steps >= self._step_limit) > dead, rolled, taken
+        over = over or steps >= self._step_limit
+        spared = dead and not (over or rolled) and self._is_dead is None
+        return self._present, total, dead, over > dead, rolled, spared, taken
 
     def _judged(self, by_default: bool, reward: float) -> bool:
         if callable(self._is_dead):

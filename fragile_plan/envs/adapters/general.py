@@ -29,6 +29,7 @@ from fragile_plan.states import StatesEnv, StatesModel, object_array
 
 # Tables are checked for changes after as many steps as freezing them takes microseconds.
 _STEPS_PER_AUDIT_MICROSECOND = 1.0
+_GAME_FLAGS = ("rolled_over", "lost_life")
 
 
 class GymnasiumAdapter(Stepwise):
@@ -119,7 +120,7 @@ class GymnasiumAdapter(Stepwise):
         if self._has_masks:
             walkers.update(action_masks=self._all_masks([mask] * batch_size))
         if self._keeper.emulator is not None:
-            walkers.update(rolled_over=np.zeros(batch_size, bool))
+            walkers.update({name: np.zeros(batch_size, bool) for name in _GAME_FLAGS})
         return walkers
 
     def _all_masks(self, masks: list[Any]) -> np.ndarray:
@@ -177,7 +178,7 @@ class GymnasiumAdapter(Stepwise):
             self._drew |= keeper.drew
             self.n_replayed += keeper.n_replayed
             keeper.n_replayed = 0
-        saved, observs, rewards, oobs, terminals, rolled, masks, n_steps = (
+        saved, observs, rewards, oobs, terminals, flags, masks, n_steps = (
             list(zip(*rows, strict=True)) or [()] * 8
         )
         fields = {
@@ -193,7 +194,9 @@ class GymnasiumAdapter(Stepwise):
         if self._has_masks:
             fields["action_masks"] = self._all_masks(list(masks))
         if keeper.emulator is not None:
-            fields["rolled_over"] = np.array(rolled, bool)
+            fields.update(
+                zip(_GAME_FLAGS, np.array(flags, bool).reshape(n, 2).T.copy(), strict=True)
+            )
         if self._tables:
             self._audit(n)
         return StatesEnv._of(n, fields)
@@ -230,7 +233,8 @@ class GymnasiumAdapter(Stepwise):
                         0
                     ]
         seen = self._observations.convert(observation)
-        return (keeper.save(), reward), seen, total, dead, ended and not dead, rolled, mask, taken
+        flags = rolled, dead and not (ended or rolled) and self._is_dead is None
+        return (keeper.save(), reward), seen, total, dead, ended and not dead, flags, mask, taken
 
     def _judged(self, by_default: bool, observation: Any, reward: float, info: Any) -> bool:
         if callable(self._is_dead):
@@ -327,6 +331,12 @@ class GymnasiumAdapter(Stepwise):
         state, observation, info = found
         mask = mask_in(keeper.env, observation, info, self._actions)
         return self._walkers_at(state, self._observations.convert(observation), mask, 1)
+
+    def state_parts(self, state: Any) -> dict[str, Any]:
+        if not isinstance(self._keeper, Snapshots):
+            return super().state_parts(state)
+        parts = self._keeper.parts(state[0]) | {"reward": state[1]}
+        return parts | {"generators": None} if self._draws_in_vain else parts
 
     def pack_states(self, states: np.ndarray) -> Any:
         # Classes that the probe met go by name. Any other needs pickle.

@@ -9,6 +9,7 @@ from operator import is_not
 from typing import Any
 
 import numpy as np
+from gymnasium.wrappers import TimeLimit
 
 from fragile_plan.envs.adapters.blueprint import Blueprint
 from fragile_plan.envs.adapters.emulator import Emulator
@@ -256,6 +257,17 @@ class Snapshots(Keeper):
                 if held.get(name) is None:
                     held[name] = new_generator(state, 0)
                 set_generator_state(held[name], state)
+
+    def parts(self, state: Any) -> dict[str, Any]:
+        """Return all of a state by name, but for the counts of time limits."""
+        names, values, generators, engine = state
+        keys = [(at, name) for at, held in zip(self._open, names, strict=False) for name in held]
+        parts = {
+            f"{at} {name}": value
+            for (at, name), value in zip(keys, values, strict=False)
+            if name != "_elapsed_steps" or type(self._stack[at]) is not TimeLimit
+        }
+        return parts | {"own": values[len(keys) :], "generators": generators, "engine": engine}
 
     def reseeded(self, state: Any, seed: int) -> Any:
         if self._owner is not None:  # get_state may hold a generator in a form of its own.
