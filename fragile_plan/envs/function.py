@@ -211,7 +211,7 @@ class Function(Environment):
         """Move each walker by its action. The field ``n_steps`` counts the evaluations made."""
         walkers = self.unevaluated(self.destinations(model_states, env_states))
         walkers.rewards[:] = env_states.rewards
-        walkers.update(**self._score(walkers))
+        walkers.update(self._score(walkers))
         return walkers
 
     def destinations(self, model_states: StatesModel, env_states: StatesEnv) -> np.ndarray:

@@ -24,6 +24,7 @@ NAMES = {
     "islands:Islands": "islands.islands:Islands",
     "learning.noise:noise_scale": "learning.stats.noise:noise_scale",
     "learning.noise:noise_scale_components": "learning.stats.noise:noise_scale_components",
+    "optimize.searches.descent:Multistart": "optimize.searches.sqp:SqpRestarts",
 }
 
 

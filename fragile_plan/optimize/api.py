@@ -183,7 +183,7 @@ def optimize_result(mapper: FunctionMapper, reason: str) -> OptimizeResult:
     found = feasible and math.isfinite(measured[0])
     success = reached or (target is None and reason in _ORDINARY_ENDS and found)
     if not feasible:
-        message = f"Found no feasible point: the nearest is out by {mapper.maxcv:.3g}. {message}"
+        message = f"Found no feasible point with a finite value. {message}"
     elif not found:
         message = f"Found no finite value in {mapper.n_samples} evaluations. {message}"
     elif mapper.n_nonfinite:

@@ -3,6 +3,7 @@
 import copy
 import math
 from abc import abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,10 @@ from fragile_plan.errors import InvalidValueError
 from fragile_plan.models.base import Model
 from fragile_plan.optimize.searches.axes import Axes
 from fragile_plan.optimize.searches.base import Scene, Search
-from fragile_plan.optimize.searches.basins import Basins
 from fragile_plan.optimize.searches.crowd import Crowd
 from fragile_plan.optimize.searches.descent import Hops
 from fragile_plan.optimize.searches.evolution import Evolution
-from fragile_plan.optimize.searches.noise import NoisyEvolution
 from fragile_plan.optimize.searches.portfolio import Portfolio
-from fragile_plan.runs.settings import Settings
 from fragile_plan.states import StatesEnv, StatesModel, StatesWalkers
 
 
@@ -132,22 +130,15 @@ class AdaptiveModel(Model):
         self._measured = state.get("measured", self._measured)
 
 
-class NoiseModel(AdaptiveModel):
-    """What ``noisy=True`` runs."""
+class SearchModel(AdaptiveModel):
+    """Runs the search that ``build`` returns: that of ``noisy`` or of ``all_minima``."""
 
-    def _new_search(self) -> Search:
-        return NoisyEvolution()
-
-
-class BasinsModel(AdaptiveModel):
-    """What ``all_minima=True`` runs, with the swarm's options of the same names."""
-
-    def __init__(self, settings: Settings) -> None:
-        self._selection = settings.cloning, settings.reward_scale, settings.distance_scale
+    def __init__(self, build: Callable[[], Search]) -> None:
+        self._build = build
         super().__init__()
 
     def _new_search(self) -> Search:
-        return Basins(*self._selection)
+        return self._build()
 
 
 class PortfolioModel(AdaptiveModel):

@@ -9,13 +9,12 @@ from fragile_plan.population.walkers import Walkers
 
 
 def clone_but_spare_leaders(walkers: Walkers, values: np.ndarray, key: int) -> np.ndarray:
-    """Balance ``walkers``, undo it for those that lead a niche, and return their indices.
+    """Balance ``walkers``, and return the indices of those that lead a niche.
 
     Chance alone would soon empty every niche but one. A leader is over twice as far from any
     better walker as is usual (Preuss, 2010); at most a quarter of the swarm leads, lowest
     ``values``, (n,), first. With the distance term off, nobody does.
     """
-    before = walkers.population.copy()
     walkers.balance(key)
     if not (walkers.niching and walkers.distance_scale):
         return np.empty(0, dtype=np.intp)
@@ -23,12 +22,7 @@ def clone_but_spare_leaders(walkers: Walkers, values: np.ndarray, key: int) -> n
     distances = walkers.states.distances[placed]
     rows = placed[distances * len(placed) > 2 * distances.sum()]
     leaders = rows[values[rows].argsort(kind="stable")[: max(1, len(values) // 4)]]
-    if len(lost := leaders[walkers.states.will_clone[leaders]]):
-        walkers.env_states.put(lost, before.env_states.take(lost))
-        walkers.model_states.put(lost, before.model_states.take(lost))
-        walkers.states.cum_rewards[lost] = before.states.cum_rewards[lost]
-        walkers.states.will_clone[lost] = False
-    return leaders
+    return leaders[~walkers.states.will_clone[leaders]]
 
 
 def distinct(

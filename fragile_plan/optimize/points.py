@@ -52,6 +52,10 @@ class PointSearch(Solver):
         drought: Epochs in a row that have evaluated nothing.
     """
 
+    drought: int
+    out: dict[bytes, np.ndarray]
+    _placed: bool
+
     def __init__(
         self, env: Environment, model: Any, settings: Settings, problem: Problem, memory: int
     ) -> None:
@@ -78,7 +82,7 @@ class PointSearch(Solver):
             self._await(points := self._new_points(wanted))
             lacking = int(self.drought >= _LONGEST_IDLING and not self.awaited)
             if self.settings.n_walkers and self._placed:
-                lacking = max(lacking, np.count_nonzero(self._inside) - len(self.awaited))
+                lacking = max(lacking, int(self._inside.sum()) - len(self.awaited))
             if spares := self.fresh_points(lacking, self.awaited):
                 self._await(np.concatenate([points, list(spares.values())]))
             self._n_own, self.drought = len(points), 0 if self.awaited else self.drought + 1
@@ -259,7 +263,7 @@ class PointSearch(Solver):
         self.walkers.set_population(self.walkers.new_population(walkers, fields))
         scene.walkers = self.walkers.env_states
         repeatable = not self.problem.noisy and type(self.function).step is Function.step
-        self.ledger, self.out = Ledger(scene, points[0], repeatable), dict[bytes, np.ndarray]()
+        self.ledger, self.out = Ledger(scene, points[0], repeatable), {}
         self._await(points[:0])
         self.drought = self._n_own = 0
         self._placed, self._leaders = False, np.empty(0, dtype=np.intp)
@@ -288,9 +292,8 @@ class PointSearch(Solver):
         limit, patience = self._limits["max_samples"], self._limits["patience"]
         if limit is not None and self.n_samples + (len(self.awaited) or 1) > limit:
             return "max_samples"
-        if self.is_exhausted() or (
-            self._placed and self.scene.n_points == 1 and not self.problem.noisy
-        ):
+        is_point = self.scene.n_points == 1 and not self.problem.noisy
+        if self.is_exhausted() or (self._placed and is_point):
             return "finished"
         if patience is not None and self.n_samples - self.ledger.progress_at >= patience:
             return "patience"

@@ -1,6 +1,6 @@
 """What the user has said about a function, and the model and the swarm that follow from it."""
 
-import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,10 @@ from fragile_plan.errors import InvalidValueError
 from fragile_plan.models.base import Model
 from fragile_plan.models.choose import make_model
 from fragile_plan.models.continuous import NormalContinuous
-from fragile_plan.optimize.models import AdaptiveModel, BasinsModel, NoiseModel, PortfolioModel
+from fragile_plan.optimize.models import AdaptiveModel, PortfolioModel, SearchModel
 from fragile_plan.optimize.searches.base import Scene
+from fragile_plan.optimize.searches.basins import Basins
+from fragile_plan.optimize.searches.noise import NoisyEvolution
 from fragile_plan.optimize.wrapper import MinimizerWrapper
 from fragile_plan.runs.settings import Settings, Stops, warn_unused
 
@@ -51,12 +53,8 @@ class Problem:
         if self.x0 is not None:
             self.x0 = self.new_scene().legal(self.x0[None])[0]
         # Placing the walkers must not eat a small budget, or the memory.
-        fit = min(
-            (settings.max_samples or math.inf) / 16, _USUAL_NUMBERS / function.bounds.low.size
-        )
-        self.n_walkers = self.checked_count(
-            "n_walkers", settings.n_walkers or int(max(4, min(32, fit)))
-        )
+        fit = min((settings.max_samples or 512) // 16, _USUAL_NUMBERS // function.bounds.low.size)
+        self.n_walkers = self.checked_count("n_walkers", settings.n_walkers or max(4, min(32, fit)))
 
     def new_scene(self) -> Scene:
         """Return the searches' view of it, with nothing evaluated."""
@@ -74,9 +72,8 @@ class Problem:
             raise InvalidValueError("noisy, all_minima and model each choose a search: give one.")
         model = self._default_model() if given is None else make_model(given, env, False)
         adaptive, settings = isinstance(model, AdaptiveModel), self._settings
-        if isinstance(self.function, MinimizerWrapper) and (
-            adaptive or any(map(np.any, self._axes))
-        ):
+        special = adaptive or any(map(np.any, self._axes))
+        if special and isinstance(self.function, MinimizerWrapper):
             name = type(model).__name__ if adaptive else "integrality, x_scale or log"
             raise InvalidValueError(f"{name} needs its own local search: use the plain Function.")
         paths = settings.asked_for(name for name in settings.names() if name not in _ABOUT_POINTS)
@@ -91,6 +88,7 @@ class Problem:
                 break
         if not adaptive and self.stated["x_scale"] is not None:
             warn_unused(["x_scale"], f"on the steps of {type(model).__name__}")
+        warn_unused(["jac"] * (self.noisy and self.function.jac is not None), "with noisy=True")
         if adaptive and given is None and settings.preset == "classic":
             fix = "For the published method, pass model=NormalContinuous too."
             warn_unused(['preset="classic"'], "on the default searches, only on cloning", fix)
@@ -98,9 +96,9 @@ class Problem:
 
     def _default_model(self) -> Model:
         if self.all_minima:
-            return BasinsModel(self._settings)
+            return SearchModel(partial(Basins, self._settings))
         if self.noisy or not isinstance(self.function, MinimizerWrapper):
-            return NoiseModel() if self.noisy else PortfolioModel()
+            return SearchModel(NoisyEvolution) if self.noisy else PortfolioModel()
         box = start_box(self.function.bounds)
         width = box.high - box.low
         scale = np.where(width > 0, 0.1 * width, 1.0)

@@ -50,14 +50,7 @@ class Space:
         is_plain: The user's axes are all continuous and linear, and have no ``x_scale``.
     """
 
-    def __init__(
-        self,
-        bounds: Bounds,
-        x0: np.ndarray | None = None,
-        integrality: Any = None,
-        x_scale: Any = None,
-        log: Any = None,
-    ) -> None:
+    def __init__(self, bounds: Bounds, x0: Any, integrality: Any, x_scale: Any, log: Any) -> None:
         self.shape = shape = bounds.shape
         integrality = bounds.whole if integrality is None else integrality
         self._whole = _per_axis("integrality", integrality, shape, True)
@@ -134,9 +127,8 @@ class Space:
             # The exponential of a bound's logarithm may miss it by a digit.
             low, high = self._straighten(np.stack([self._low, self._high]))
             curved = np.exp(full, out=full.copy(), where=self._log)
-            full = self.legal(
-                np.select([full <= low, full >= high], [self._low, self._high], curved)
-            )
+            ends = np.select([full <= low, full >= high], [self._low, self._high], curved)
+            full = self.legal(ends)
         return full.reshape(len(points), *self.shape)
 
     def legal(self, points: np.ndarray) -> np.ndarray:

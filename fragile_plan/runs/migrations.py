@@ -74,6 +74,10 @@ def _mapper_1_to_2(content: Content) -> Content:
     }
     state |= {"trials": [points, n, 0, awaited.tolist()], "keys": keys}
     state["out"] = {keys[row]: points[row] for row in awaited if asked}
+    if "round" in (model := state["model"]) and "searches" in model["search"]:
+        del model["search"]["searches"]["polish"], model["search"]["searches"]["multistart"]
+        if model["search"]["current"] in ("polish", "multistart"):  # These descents begin anew.
+            model["search"]["current"], model["round"] = "", [*[np.empty(0)] * 2, 0, 0, 0]
     scene |= {"n_constraints": 0, "estimate": None}
     content["arguments"]["patience"] = None  # It was stored, and never applied.
     return content

@@ -2,13 +2,14 @@
 
 import heapq
 import warnings
+from pathlib import Path
 
 import gymnasium
 import numpy as np
 import pytest
 from scipy import optimize
 
-from fragile_plan import NormalContinuous
+from fragile_plan import Function, NormalContinuous
 from fragile_plan.optimize import FunctionMapper, minimize, scipy_method
 from fragile_plan.optimize.functions import Sphere
 from tests.optimize.test_api import Recorded, rastrigin, sphere
@@ -115,6 +116,17 @@ def test_gradients_may_still_come_third():
     assert mapper.best_reward < 1e-12
 
 
+def test_a_released_checkpoint_between_ask_and_tell_keeps_what_was_told():
+    env = Function(None, BOX, jac=True)
+    mapper = FunctionMapper.load(Path(__file__).parent / "released_asking.fmc", env=env)
+    assert (mapper.n_samples, len(mapper.ask()), mapper.settings.patience) == (3, 29, None)
+    assert mapper.best_reward == 7.1756660953577995
+    while mapper.n_samples < 200:
+        points = mapper.ask()
+        mapper.tell(points, squares(points), 2 * points)
+    assert mapper.best_reward < 1e-12
+
+
 def test_an_exception_carries_the_best_so_far():
     fun = Recorded(lambda x: rastrigin(x) if len(fun.values) < 899 else 1 / 0)
     with pytest.raises(ZeroDivisionError) as caught:
@@ -170,7 +182,7 @@ def test_each_kind_of_search_resumes_exactly(options, tmp_path):
     whole = mapper.run()
     mapper.reset()
     while mapper.n_samples < 900:
-        if mapper.epoch % 11 == 0:
+        if mapper.epoch % 7 == 0:
             mapper.save(tmp_path / "run")
             mapper = FunctionMapper.load(tmp_path / "run", env=mapper.env)
         mapper.run_step()

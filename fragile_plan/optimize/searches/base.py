@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -115,7 +115,7 @@ class Search(ABC):
     """
 
     reached = math.inf
-    stored: ClassVar[tuple[str, ...]] = ()
+    stored: tuple[str, ...] = ()
     parts: Mapping[str, "Search"] = {}
 
     def ready(self, scene: Scene) -> bool:

@@ -14,11 +14,14 @@ from fragile_plan.optimize.searches.descent import Descents
 from fragile_plan.optimize.searches.evolution import Evolution, usual_size
 from fragile_plan.optimize.searches.sqp import Sqp
 from fragile_plan.population.selection import Contest, Fractal
+from fragile_plan.runs.settings import Settings
 from fragile_plan.states import StatesWalkers
 
 _LARGEST_SWARM = 1024
 # Moves, each after a cloning, between scattering the swarm and descending from it.
 _MOVES = 3
+# Draws of which the best is a walker's companion, so that deep regions fill quickly.
+_COMPANIONS = 4
 # A walker's step, as a part of the way to the nearest better place.
 _STEP = 0.5
 # A start is tested against this many better places, at these parts of the way to each.
@@ -27,10 +30,14 @@ _RIVALS, _STATIONS = 3, np.array([0.25, 0.5, 0.75])
 _DESCENDING = 3
 # A descent that has come this much nearer to a known minimum is on its way there.
 _HOMING = 0.1
+# Evaluations for each axis that a plain descent and a funnel are charged before the first.
+_ENTRY = np.array([0, 500])
 
 
 class _Descent(Descents):
     """One L-BFGS descent, from the ``start`` and the first step that it is given."""
+
+    stored = (*Descents.stored, "start")
 
     def _count(self, scene: Scene) -> int:
         return 1
@@ -44,6 +51,8 @@ class _Descent(Descents):
 
 class _Funnel(Evolution):
     """One run of CMA-ES, which sees through small minima to the bottom of their funnel."""
+
+    stored = (*Evolution.stored, "start")
 
     def begin(self, point: np.ndarray, reach: float) -> None:
         self.start, self.generation = (point.copy(), reach / math.sqrt(len(point))), 0
@@ -72,8 +81,9 @@ class Basins(Search):
         *("walker", "levels", "gap", "spent", "found", "kind", "n_deepest"),
     )
 
-    def __init__(self, cloning: bool, reward_scale: float, distance_scale: float) -> None:
-        self._cloning, self._powers = cloning, (reward_scale, distance_scale)
+    def __init__(self, settings: Settings) -> None:
+        self._cloning = settings.cloning
+        self._powers = settings.reward_scale, settings.distance_scale
         self._descent, self._sqp, self._funnel = _Descent(), Sqp(), _Funnel()
         self.parts = {"descent": self._descent, "sqp": self._sqp, "funnel": self._funnel}
         self.phase, self.cycles = "scatter", 0
@@ -128,7 +138,7 @@ class Basins(Search):
         gaps = np.minimum(gaps, gaps[gaps < math.inf].max(initial=0.1))
         merits, key = -np.log1p(self.heights.argsort(kind="stable").argsort()), rng.integers(2**63)
         contest = Contest(int(key), n, merits, gaps, lost, *self._powers, False, False, record)
-        ancestors = Fractal(distance_function=lambda own, _: own[:, 0]).select(contest)
+        ancestors = Fractal(_COMPANIONS, False, lambda own, _: own[:, 0]).select(contest)
         if self.moves == _MOVES:
             order = np.argsort(-record.virtual_rewards, kind="stable")
             self.phase, self.queue = "choose", order[~lost[order]][: n // 4 + 1].tolist()
@@ -165,7 +175,7 @@ class Basins(Search):
             self.phase = "choose"
             return
         # Each way of descending has a share that grows with the deepest minima that it has found.
-        self.kind = int((self.spent / (2 + self.found)).argmin())
+        self.kind = int(((self.spent + _ENTRY * scene.d) / (2 + self.found)).argmin())
         self.n_deepest = len(self._deepest(scene))
         if self.kind or scene.grain.all():
             self.phase = "funnel"
@@ -174,8 +184,10 @@ class Basins(Search):
             self._descend(scene, start, 0.1 * self.gap)
 
     def _descend(self, scene: Scene, point: np.ndarray, reach: float) -> None:
-        if scene.n_constraints or not scene.is_plain:
-            self.phase = "sqp" if self._sqp.ready(scene) else "choose"
+        if scene.grain.all():
+            self.phase = "choose"
+        elif (scene.n_constraints or not scene.is_plain) and self._sqp.ready(scene):
+            self.phase = "sqp"
             self._sqp.launch(scene, point.copy(), scene.near, reach, math.inf)
         else:
             self.phase = "descent"

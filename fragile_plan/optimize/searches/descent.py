@@ -1,34 +1,27 @@
-"""Local descents: from the best point, from random points, and from shaken walkers."""
+"""Local descents by L-BFGS: from the best point, and from shaken walkers."""
 
 import math
 from abc import abstractmethod
-from typing import ClassVar
 
 import numpy as np
 
 from fragile_plan.optimize.searches.base import ROUNDING, Scene, Search
 from fragile_plan.optimize.searches.evolution import FULL_UP_TO
 from fragile_plan.optimize.searches.quasi_newton import (
-    FAILURES,
     GAIN,
     N_NUMBERS,
     POINT,
     REACH,
-    STEPS,
     TRIAL,
     VALUE,
     descend,
 )
 
-# Relative steps of one-sided and of two-sided differences.
-_DIFFERENCE = {1: 1e-8, 2: 3e-9}
+# The relative step of a finite difference.
+_DIFFERENCE = 1e-8
 # A descent is taken to have this many more steps of its recent gain in it.
 _STEPS_HOPED_FOR = 12
 _SIDE_BY_SIDE = 8
-# Up to this many axes, a random sample says enough about where the deep basins are.
-_FEW_AXES = 3
-# A random descent is finished if it may end among this many best minima.
-_GOOD_MINIMA = 4
 
 
 class Descents(Search):
@@ -38,13 +31,10 @@ class Descents(Search):
     its present pace, it cannot get under its bar.
     """
 
-    stored: ClassVar[tuple[str, ...]] = (
-        *("idle", "sides", "checking", "vectors", "pairs", "numbers", "bars", "probes"),
-    )
+    stored: tuple[str, ...] = ("idle", "checking", "vectors", "pairs", "numbers", "bars", "probes")
 
     def __init__(self) -> None:
-        self.idle = np.ones(0, dtype=bool)
-        self.sides, self.checking = 1, False
+        self.idle, self.checking = np.ones(0, dtype=bool), False
 
     def _count(self, scene: Scene) -> int:
         """Return how many descents run at once."""
@@ -80,28 +70,17 @@ class Descents(Search):
         if self.checking:
             return 1
         trial = self.vectors[0, TRIAL]
-        size = np.minimum(_DIFFERENCE[self.sides] * np.maximum(abs(trial), scene.unit), 0.25)
-        if self.sides == 1:
-            self.probes = scene.clip(trial + np.where(trial + size > scene.high, -size, size))
-        else:
-            self.probes = scene.clip(np.stack([trial + size, trial - size])).ravel()
-        return 1 + len(self.probes)
+        size = np.minimum(_DIFFERENCE * np.maximum(abs(trial), scene.unit), 0.25)
+        self.probes = scene.clip(trial + np.where(trial + size > scene.high, -size, size))
+        return 1 + scene.d
 
     def points(self, scene: Scene, first: int, last: int) -> np.ndarray:
         if scene.has_gradient:
             return self.vectors[first:last, TRIAL]
         points = self.vectors[0, TRIAL][None].repeat(last - first, axis=0)
         probes = np.arange(max(first - 1, 0), last - 1)
-        points[probes + (1 - first), probes % scene.d] = self.probes[probes]
+        points[probes + (1 - first), probes] = self.probes[probes]
         return points
-
-    def _differences(self, values: np.ndarray, d: int) -> np.ndarray:
-        """Return the gradient, (1, d), that the values at a trial and its probes give."""
-        if self.sides == 1:
-            slopes = (values[1:] - values[0]) / (self.probes - self.vectors[0, TRIAL])
-        else:
-            slopes = (values[1 : d + 1] - values[d + 1 :]) / (self.probes[:d] - self.probes[d:])
-        return np.where(np.isfinite(slopes), slopes, 0.0)[None]
 
     def learn(self, scene: Scene, values: np.ndarray, gradients: np.ndarray | None) -> bool:
         if self.checking:
@@ -110,7 +89,8 @@ class Descents(Search):
                 return False
             gradients = np.zeros((1, scene.d))
         elif gradients is None:
-            values, gradients = values[:1], self._differences(values, scene.d)
+            slopes = (values[1:] - values[0]) / (self.probes - self.vectors[0, TRIAL])
+            values, gradients = values[:1], np.where(np.isfinite(slopes), slopes, 0.0)[None]
         # Only a long memory can correct the steps that patience makes too long.
         patience = 0.9 if self.pairs.shape[1] > 2 * scene.d else 0.0
         state = (self.vectors, self.numbers, self.pairs)
@@ -152,68 +132,20 @@ class Polish(Descents):
         return super().plan(scene, rng)
 
     def _start(self, scene: Scene, k: int, rng: np.random.Generator) -> None:
-        self.sides = 1
         # The user's x0 may lie in the right basin even if a random point is lower.
         start = scene.best if self.turn or scene.start is None else scene.start
         self.from_best = np.array_equal(start, scene.best)
         self._launch(k, start, 0.1 if self.polished == math.inf else 1e-3, math.inf)
 
     def _end(self, scene: Scene, k: int, point: np.ndarray, value: float) -> None:
-        if self.sides == 1 and not scene.has_gradient:
-            # One-sided differences are biased: go on with two, and with the curvature learnt.
-            self.sides = 2
-            self.vectors[k, TRIAL] = point
-            self.numbers[k, [GAIN, REACH, FAILURES, STEPS]] = math.inf, 1e-3, 0, 0
-            self.idle[k] = False
-        else:
-            if self.from_best or value <= scene.best_value:
-                self.polished = scene.best_value
-            super()._end(scene, k, point, value)
+        if self.from_best or value <= scene.best_value:
+            self.polished = scene.best_value
+        super()._end(scene, k, point, value)
 
     def learn(self, scene: Scene, values: np.ndarray, gradients: np.ndarray | None) -> bool:
         super().learn(scene, values, gradients)
         self.turn, self.paused_at = self.turn + 1, scene.best_value
         return bool(self.idle[0]) or self.turn % 20 == 0
-
-
-class Multistart(Descents):
-    """Descends from random points; with few axes, from the best of a random sample."""
-
-    stored = (*Descents.stored, "sample", "chosen")
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.sample: np.ndarray | None = None
-        self.chosen: np.ndarray | None = None
-
-    def plan(self, scene: Scene, rng: np.random.Generator) -> int:
-        if scene.d <= _FEW_AXES and not scene.has_gradient and self.chosen is None:
-            self.sample = scene.uniform(rng, 32)
-            return len(self.sample)
-        return super().plan(scene, rng)
-
-    def points(self, scene: Scene, first: int, last: int) -> np.ndarray:
-        if self.sample is not None:
-            return self.sample[first:last]
-        return super().points(scene, first, last)
-
-    def learn(self, scene: Scene, values: np.ndarray, gradients: np.ndarray | None) -> bool:
-        if self.sample is not None:
-            self.chosen, self.sample = self.sample[values.argmin()], None
-            return False
-        if ended := super().learn(scene, values, gradients):
-            self.chosen = None
-        return ended
-
-    def _start(self, scene: Scene, k: int, rng: np.random.Generator) -> None:
-        bar = scene.depths[_GOOD_MINIMA - 1] if len(scene.depths) >= _GOOD_MINIMA else math.inf
-        if self.chosen is None:
-            self._launch(k, scene.uniform(rng), 0.1, bar)
-        else:
-            self._launch(k, self.chosen, 0.02, bar)
-
-    def _settled(self, scene: Scene, k: int, value: float, hope: float) -> bool:
-        return value - hope > self.bars[k] or hope < 0.01 * (value - scene.best_value)
 
 
 class Hops(Descents):

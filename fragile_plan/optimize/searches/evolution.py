@@ -6,7 +6,6 @@ and Hansen (2008), and restarts with a growing population are Auger and Hansen's
 """
 
 import math
-from typing import ClassVar
 
 import numpy as np
 
@@ -129,7 +128,7 @@ class Evolution(Search):
         local: Start each run small and at the best point, not wide with a larger population.
     """
 
-    stored: ClassVar[tuple[str, ...]] = (
+    stored: tuple[str, ...] = (
         *("runs", "generation", "size", "first_size", "cost", "shape", "weights", "rates", "mean"),
         *("sigma", "factor", "covariance", "paths", "leaders", "best", "best_value", "to_beat"),
         *("best_typical", "progress_at", "normals", "steps", "samples", "excess", "prices"),

@@ -1,6 +1,7 @@
 """Minimising the mean of an objective that gives another value at each call."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -10,9 +11,6 @@ from fragile_plan.optimize.searches.evolution import Evolution, usual_size
 
 # This part of a stage measures the point that the stage ends at, and at least this many calls.
 _MEASURING, _FEWEST_REPEATS = 0.1, 4
-# An earlier point is kept only if it measured lower by this many standard errors, which luck
-# seldom gives. So the choice hardly biases the value.
-_SIGNIFICANT = 3.0
 # A stage has about this many generations for each root of an axis; the population does the rest.
 _GENERATIONS = 25
 _LARGEST_POPULATION = 2048
@@ -32,7 +30,7 @@ class NoisyEvolution(Evolution):
     def __init__(self) -> None:
         super().__init__()
         self.began = self.ends = self.count = self.variance = 0
-        self.total: np.ndarray | float = 0.0
+        self.total: Any = 0.0
         self.candidate: np.ndarray | None = None
 
     def _population(self, scene: Scene) -> int:
@@ -77,26 +75,19 @@ class NoisyEvolution(Evolution):
 
     def _estimate(self, scene: Scene, measured: np.ndarray) -> None:
         measured = measured[np.isfinite(measured).all(axis=1)]
-        if not len(measured):
+        if len(measured) < _FEWEST_REPEATS and (scene.estimate or not len(measured)):
             return
-        mean = measured.mean(axis=0)
-        self.variance = measured[:, 0].var()
-        error = math.sqrt(self.variance / np.float64(len(measured) - 1))
-        if scene.estimate is not None:
-            _, held, held_error = scene.estimate
-            old, new = violations(np.stack([held[1:], mean[1:]]))
-            # A few values give a poor standard error, so theirs is judged by the new deviation.
-            doubt = math.hypot(max(held_error, 2 * error), error)
-            if old < new or (old == new and not held[0] > mean[0] - _SIGNIFICANT * doubt):
-                return
-        scene.estimate = [self.candidate, mean, error]
+        mean, self.variance = measured.mean(axis=0), measured[:, 0].var()
+        # The latest point stands whatever its value, since a choice by value would bias it.
+        held = scene.estimate[1] if scene.estimate else mean
+        if violations(np.stack([mean[1:], held[1:]])).argmin() == 0:
+            error = math.sqrt(self.variance / np.float64(len(measured) - 1))
+            scene.estimate = [self.candidate, mean, error]
 
     def _begin_stage(self, scene: Scene) -> None:
         length, left = max(scene.spent, 20 * usual_size(scene.d)), scene.budget - scene.spent
-        self.began, self.ends = (
-            scene.spent,
-            scene.spent + int(left if left < 2 * length else length),
-        )
+        self.began = scene.spent
+        self.ends = scene.spent + int(left if left < 2 * length else length)
         self.total, self.count, self.candidate = 0.0, 0, None
         if self.generation:
             self._resize(scene, self._population(scene))

@@ -7,8 +7,8 @@ import numpy as np
 from fragile_plan.optimize.searches.axes import Axes
 from fragile_plan.optimize.searches.base import Scene, Search
 from fragile_plan.optimize.searches.crowd import Crowd
-from fragile_plan.optimize.searches.descent import Hops, Multistart, Polish
-from fragile_plan.optimize.searches.evolution import FULL_UP_TO, Evolution
+from fragile_plan.optimize.searches.descent import Hops, Polish
+from fragile_plan.optimize.searches.evolution import Evolution
 from fragile_plan.optimize.searches.sqp import SqpPolish, SqpRestarts
 
 # Each search's share of the budget: while it does not pay, and while it does.
@@ -28,14 +28,10 @@ _SHARES_WITH_GRADIENT = _SHARES | {
     "hops": (20.0, 20.0),
 }
 # Differences of points on a lattice lead along it, where slopes do not.
-_SHARES_WITH_INTEGERS = {
-    "crowd": (0.5, 0.5),
-    "multistart": (0.06, 0.06),
-    "constrained hops": (2, 2),
-}
+_SHARES_WITH_INTEGERS = {"crowd": (0.5, 0.5), "multistart": (0.06, 0.06), "sqp hops": (2.0, 2.0)}
 _SHARES_WITH_CONSTRAINTS = {
-    "constrained multistart": (0.2, 1.0),
-    "constrained hops": (0.3, 1.0),
+    "multistart": (0.2, 1.0),
+    "sqp hops": (0.3, 1.0),
     **{name: _SHARES[name] for name in ("evolution", "local evolution", "crowd")},
 }
 # These cover a space of few axes well, so below 10 their shares grow.
@@ -57,11 +53,10 @@ class Portfolio(Search):
         self.parts = {
             "polish": Polish(),
             "quadratic polish": SqpPolish(),
-            "constrained multistart": SqpRestarts(),
-            "constrained hops": SqpRestarts(hop=True),
+            "sqp hops": SqpRestarts(hop=True),
             "axes": Axes(),
             "evolution": Evolution(),
-            "multistart": Multistart(),
+            "multistart": SqpRestarts(),
             "local evolution": Evolution(local=True),
             "hops": Hops(),
             "crowd": Crowd(),
@@ -76,8 +71,9 @@ class Portfolio(Search):
         if scene.grain.any():
             shares = {name: _SHARES_WITH_INTEGERS.get(name, shares[name]) for name in shares}
         # With a gradient L-BFGS is as quick and far cheaper, but it has only the box's scale.
-        plain = scene.d > FULL_UP_TO or (scene.has_gradient and (scene.near == scene.width).all())
-        polish = "polish" if plain and not scene.n_constraints else "quadratic polish"
+        plain = scene.has_gradient and (scene.near == scene.width).all() and not scene.n_constraints
+        plain = plain or not (scene.grain.all() or self.parts["multistart"].ready(scene))
+        polish = "polish" if plain else "quadratic polish"
         shares = {polish: _POLISHING} | shares
         ready = [name for name in shares if self.parts[name].ready(scene)]
         head_start = _HEAD_START * (5 if scene.has_gradient else scene.d + 1)

@@ -42,10 +42,5 @@ def best_step(
     multipliers = weights * size / (residual * norms)
     step, active = free - inverse.T @ (normals.T @ multipliers), weights > 0
     # A long free step cancels in that sum, so land on the active limits again.
-    step += np.linalg.lstsq(*_unit_rows(rows[active], (limits - rows @ step)[active]))[0]
-    return step, multipliers
-
-
-def _unit_rows(rows: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    norms = np.linalg.norm(rows, axis=1)
-    return rows / norms[:, None], values / norms
+    sizes, shortfall = np.linalg.norm(rows[active], axis=1), (limits - rows @ step)[active]
+    return step + np.linalg.lstsq(rows[active] / sizes[:, None], shortfall / sizes)[0], multipliers

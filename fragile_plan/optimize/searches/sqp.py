@@ -5,11 +5,13 @@ Optimization, 2006, chapter 18). SciPy's SLSQP cannot be paused or saved, and ne
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
 from fragile_plan.envs.constraints import EQUALITY_TOLERANCE, equalities, violations
 from fragile_plan.optimize.searches.base import ROUNDING, Scene, Search
+from fragile_plan.optimize.searches.evolution import FULL_UP_TO
 from fragile_plan.optimize.searches.quadratic import best_step
 
 # The relative step of a finite difference.
@@ -26,6 +28,10 @@ _FAR = 1e100
 _RESTORATIONS = 6
 # A descent is taken to have this many more steps of its recent gain in it.
 _STEPS_HOPED_FOR = 30
+# A random descent is finished if it may end among this many best minima.
+_GOOD_MINIMA = 4
+# Above this many axes a full curvature costs too much: without constraints, and with them.
+_MOST_AXES = (FULL_UP_TO, 1000)
 
 
 class Sqp(Search):
@@ -35,7 +41,7 @@ class Sqp(Search):
     measurements, (1 + m,), holds the objective and then the constraints.
     """
 
-    stored = (
+    stored: tuple[str, ...] = (
         *("phase", "runs", "lengths", "axes", "point", "row", "merit", "gradient", "slopes"),
         *("hessian", "multipliers", "weights", "moved", "radius", "signs", "steps"),
         *("gain", "bar", "restored", "step", "slope", "line", "leader", "trials"),
@@ -45,7 +51,7 @@ class Sqp(Search):
         self.phase, self.runs = "idle", 0
 
     def ready(self, scene: Scene) -> bool:
-        return not scene.grain.all()
+        return 0 < int(np.sum(scene.grain == 0)) <= _MOST_AXES[scene.n_constraints > 0]
 
     def finish(self, scene: Scene, converged: bool) -> None:
         """Take the end of a descent."""
@@ -62,7 +68,9 @@ class Sqp(Search):
         self.point, self.lengths, self.radius, self.bar = point, lengths[self.axes], radius, bar
         self.phase, self.trials, self.runs = "start", point[None], self.runs + 1
         self.steps, self.restored, self.gain, self.signs = 0, 0, math.inf, np.ones(len(self.axes))
-        self.moved = self.hessian = None
+        self.moved: Any = None
+        self.hessian: Any = None
+        self.leader: Any = None
         self.merit = math.inf
 
     def plan(self, scene: Scene, rng: np.random.Generator) -> int:
@@ -73,7 +81,7 @@ class Sqp(Search):
 
     def learn(self, scene: Scene, values: np.ndarray, gradients: np.ndarray | None) -> bool:
         rows, gradient = scene.measured, None if gradients is None else gradients[0]
-        arrival = [self.trials[0], rows[0], values.item(0), gradient]
+        arrival: list[Any] = [self.trials[0], rows[0], values.item(0), gradient]
         if self.phase == "slopes":
             self._differentiate(scene, rows)
         elif self.phase == "line":
@@ -130,9 +138,8 @@ class Sqp(Search):
         if found is None:
             return self._restore(scene)
         self.step, self.multipliers = found
-        self.weights = np.maximum(
-            1.5 * self.multipliers, (self.weights + 1.5 * self.multipliers) / 2
-        )
+        least = 1.5 * self.multipliers
+        self.weights = np.maximum(least, (self.weights + least) / 2)
         here = self._penalised(self.row)
         self.slope = self._penalised(self.row + slopes @ self.step) - here
         if not -self.slope > ROUNDING * abs(here) / 100:
@@ -282,5 +289,8 @@ class SqpRestarts(Sqp):
                 shaken = rng.random(scene.d) < rng.random()
                 shaken[rng.integers(scene.d)] = True
                 point = scene.clip(scene.best + shaken * moves)
-            self.launch(scene, point, lengths, 0.1, scene.best_value)
+            bars = (
+                [scene.best_value] if self._hop else [*scene.depths[_GOOD_MINIMA - 1 :], math.inf]
+            )
+            self.launch(scene, point, lengths, 0.1, bars[0])
         return len(self.trials)
