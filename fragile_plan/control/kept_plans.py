@@ -10,7 +10,7 @@ import numpy as np
 
 from fragile_plan.control.budget import LARGEST_SWARM, Budget
 from fragile_plan.control.kept_swarm import KeptSwarm
-from fragile_plan.control.segments import Line
+from fragile_plan.control.segments import Line, SegmentSearch
 from fragile_plan.population.walkers import StepWalkers
 from fragile_plan.states import StatesEnv
 
@@ -23,10 +23,11 @@ _AMPLE = 48
 _WAIT_STALE, _WAIT_EXACT, _WAIT_SOUND = 1 / 12, 0.2, 0.25
 # A pass's look-ahead over the square root of its budget: when it holds a place, and otherwise.
 _HOLDING_DEPTH, _DEPTH = 0.3, 0.77
-_SHORTEST, _FURTHEST = 12, 256
-# Parts in a plan's length by which a pass looks past it: to a goal, which reality may take longer
-# to reach, and where there is none yet.
-_SLACK, _GROWTH = 8, 32
+# Its fewest moves, and the steps over which a balance is judged.
+_SHORTEST, _BALANCE = 12, 24
+# Reality may take longer to a goal than the plan did, so a pass looks one part in _SLACK past it.
+# If the goal has slipped away, it goes on to twice as far and _FURTHER moves, up to _FURTHEST.
+_SLACK, _FURTHER, _FURTHEST = 12, 16, 384
 # A replay that ends this near to its walker, in spreads of the swarm, shows the swarm still true.
 _NEAR = 0.1
 
@@ -50,39 +51,66 @@ class KeptPlans(KeptSwarm):
         self, root: StatesEnv, budget: Budget, max_steps: int | None, rng: np.random.Generator
     ) -> StepWalkers:
         swarm, traits = self.swarm, self.swarm.traits
-        may_refine = self._settings.revise and swarm.variation is not None
-        self._stale &= self._kept
-        if not self._kept or not (self._stale or may_refine):
+        if not self._kept:
+            return self._first_search(root, budget, max_steps, rng)
+        may_refine = self._may_refine(swarm)
+        if not (self._stale or may_refine):
             return super().search(root, budget, max_steps, rng)
         lines = swarm.best_lines(_LINES)
-        best, sound = lines[0], None
-        at_top = swarm.at_top(best)
-        traits.holding |= bool(at_top[-math.ceil(len(at_top) / 4) :].all())
-        settled = may_refine and (self._ends_costs(best) or traits.holding)
+        best, sound, near = lines[0], math.inf, True
+        traits.holding = traits.holding or swarm.stays_at_top(best)
+        # Once a plan ends the costs or holds the top reward, looking further can add nothing.
+        settled = may_refine and (traits.holding or (best.arrived and traits.seeking))
         if self._stale and (traits.n_deaths or not settled):
             sound, near = self._verify(root, best, budget, max_steps)
-        else:
-            near = True
         if near and not settled:
             self._waited = 0
             return super().search(root, budget, max_steps, rng)
 
         self._waited += 1
-        lead = self._horizon(best, settled, budget, max_steps)
-        patience = math.inf if sound is None else _WAIT_SOUND * sound
+        swarm.limit_steps(max_steps)
+        lead, reach = self._horizon(best, budget)
+        patience = _WAIT_SOUND * sound
         if settled or traits.seeking:
-            share = _WAIT_STALE if self._stale else _WAIT_EXACT
-            ample = budget.moves_left >= _AMPLE * lead
-            patience = 0 if ample else min(patience, share * len(best.dts))
+            blind = (_WAIT_STALE if self._stale else _WAIT_EXACT) * len(best.dts)
+            patience = 0 if budget.moves_left >= _AMPLE * reach else min(patience, blind)
         due = self._waited >= patience or not budget.saves or traits.puzzle
         # A plan that is still true is not given up for a pass too poor to play it again.
-        if due and (self._stale or budget.moves_left >= 2 * lead):
-            self._pass(root, lines, budget, lead, max_steps)
+        if due and (self._stale or budget.moves_left >= 2 * reach):
+            reach = max(int(min(reach, budget.moves_left / 2)), 1)
+            self._start(swarm, root, self._size_for(budget, reach), max_steps)
+            self._pass(lines, budget, min(lead, reach), reach)
         return self._ranked(self.swarm)
 
-    def _ends_costs(self, line: Line) -> bool:
-        """Whether ``line`` reaches a goal, which it would pay to reach sooner or more cheaply."""
-        return line.arrived and self.swarm.traits.seeking
+    def _first_search(
+        self, root: StatesEnv, budget: Budget, max_steps: int | None, rng: np.random.Generator
+    ) -> StepWalkers:
+        """Search afresh. If that soon finds a place to hold, look for a better way there."""
+        self._stale, self._waited = False, 0
+        super().search(root, budget, max_steps, rng)
+        if self.swarm.traits.holding and self._may_refine(self.swarm):
+            size = self._size_for(budget, self.swarm.lead)
+            self._challenge(root, budget, size, self.swarm.lead, max_steps)
+        return self._ranked(self.swarm)
+
+    def _may_refine(self, swarm: SegmentSearch) -> bool:
+        settings = self._settings
+        return settings.revise and settings.keep_swarm and swarm.variation is not None
+
+    def _wanted_lead(self, swarm: SegmentSearch, lead: int) -> int:
+        # Where there are only costs, a way to their end need not be followed any further.
+        traits = swarm.traits
+        free = not self._settings.step_epochs and self._may_refine(swarm)
+        if free and traits.guided and not traits.n_gains and swarm.lead >= _SHORTEST:
+            line = swarm.best_lines(1)[0]
+            # To be there from the start may be mere idleness, with a goal still to be found.
+            if swarm.stays_at_top(line) and not swarm.at_top(line)[0]:
+                traits.holding = True
+                return swarm.lead
+        return super()._wanted_lead(swarm, lead)
+
+    def _size_for(self, budget: Budget, lead: int) -> int:
+        return max(int(min(budget.moves_left / lead, self._settings.n_walkers or LARGEST_SWARM)), 1)
 
     def _verify(
         self, root: StatesEnv, line: Line, budget: Budget, max_steps: int | None
@@ -108,38 +136,34 @@ class KeptPlans(KeptSwarm):
         gap = np.abs(end.observs[0] - seen[walkers.get_best_index()])
         return sound, bool((gap <= _NEAR * seen.std(axis=0)).all())
 
-    def _horizon(self, best: Line, settled: bool, budget: Budget, max_steps: int | None) -> int:
-        """Return the moves that the next pass should look ahead."""
-        swarm, length = self.swarm, len(best.dts)
-        swarm.limit_steps(max_steps)
-        at_top, scale = swarm.at_top(best), math.sqrt(min(budget.moves_left, _FURTHEST**3))
-        lead = max(int(_DEPTH * scale), _SHORTEST)
-        if self._ends_costs(best):
-            lead = length + max(length // _SLACK, 2)
-        elif swarm.traits.seeking:
-            lead = max(lead, min(length + self._waited + length // _GROWTH, _FURTHEST))
-        elif settled and at_top.any():
+    def _horizon(self, best: Line, budget: Budget) -> tuple[int, int]:
+        """Return the moves that the next pass should look ahead, and the most that it may."""
+        swarm, traits, length = self.swarm, self.swarm.traits, len(best.dts)
+        at_top, scale = swarm.at_top(best), math.sqrt(min(budget.moves_left, _FURTHEST**2))
+        lead = reach = max(int(_DEPTH * scale), _SHORTEST)
+        if given := self._settings.step_epochs:
+            lead = reach = given
+        elif traits.seeking:
+            lead = length + max(length // _SLACK, 2) if best.arrived else max(lead, length)
+            reach = max(min(2 * lead + _FURTHER, _FURTHEST), lead)
+        elif traits.holding and at_top.any():
             # A balance cannot be held blindly for long, so look only a little past the way there.
-            short = max(int(_HOLDING_DEPTH * scale), _SHORTEST)
-            short = lead if swarm.traits.n_deaths else short
-            lead = max(short, min(int(at_top.argmax()) + short // 2, length + self._waited))
-        return min(self._settings.step_epochs or lead, self._moves_in_episode(swarm, budget))
+            if not traits.n_deaths:
+                lead = max(int(_HOLDING_DEPTH * scale), min(math.ceil(_BALANCE / budget.dt), lead))
+            lead = reach = max(lead, min(int(at_top.argmax()) + lead // 2, length + self._waited))
+        left = self._moves_in_episode(swarm, budget)
+        return min(lead, left), min(reach, left)
 
-    def _pass(
-        self, root: StatesEnv, lines: list[Line], budget: Budget, lead: int, max_steps: int | None
-    ) -> None:
-        swarm, moves = self.swarm, budget.moves_left
-        lead = max(int(min(lead, moves / 2)), 1)
-        size = max(int(min(moves / lead, self._settings.n_walkers or LARGEST_SWARM)), 1)
-        self._start(swarm, root, size, max_steps)
+    def _pass(self, lines: list[Line], budget: Budget, lead: int, reach: int) -> None:
+        swarm, traits = self.swarm, self.swarm.traits
         self._stale, self._waited = False, 0
         # A gait is chaotic: a changed move spoils the rest, and a value judges each move better.
-        traits = swarm.traits
         roams = traits.guided and not traits.holding and (traits.n_gains or traits.n_deaths)
         if swarm.variation is None or roams:
-            swarm.extend(budget, lead, guide=lines[0].actions, stay_ahead=True)
+            swarm.extend(budget, reach, guide=lines[0].actions, stay_ahead=True)
         else:
-            swarm.refine(lines[: max(size // _WALKERS_A_LINE, 1)], budget, lead)
+            carried = lines[: max(swarm.walkers.n_walkers // _WALKERS_A_LINE, 1)]
+            swarm.refine(carried, budget, lead, reach)
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"stale": self._stale, "waited": self._waited}

@@ -22,7 +22,8 @@ BORROWED = 28
 _PAST_THE_GOAL = 24
 # Moves between two looks at how far it pays to search.
 _STRIDE = 4
-# Simulator steps to look ahead at the least, where only a goal can pay and none is in sight.
+# Simulator steps to look ahead at the least, where only a goal can pay and none is in sight, or
+# where walkers die. Once a kept swarm is that far ahead, staying so costs no more than being near.
 _FAR = 128
 # When every walker has died, the share of the way to that death spent saving up for a new search.
 _RESCUE_WAIT = 0.2
@@ -137,12 +138,13 @@ class KeptSwarm(Planner):
         return math.ceil(min(swarm.walkers.max_steps, time_limit) / budget.dt)
 
     def _wanted_lead(self, swarm: SegmentSearch, lead: int) -> int:
-        goal, settings = self._moves_to_goal(swarm), self._settings
-        if not swarm.walkers.living_costs or not settings.keep_swarm:
+        goal, settings, traits = self._moves_to_goal(swarm), self._settings, swarm.traits
+        if not settings.keep_swarm:
             return lead
-        if goal is None:
-            blind = swarm.traits.seeking and not swarm.traits.puzzle and not settings.step_epochs
-            return max(lead, _FAR // swarm.dt.max_dt) if blind and swarm.dt else lead
+        if goal is None or not traits.living_costs:
+            blind = (traits.seeking or traits.n_deaths) and not traits.puzzle
+            free = not settings.step_epochs
+            return max(lead, _FAR // swarm.dt.max_dt) if blind and free and swarm.dt else lead
         walkers = swarm.walkers
         merits = walkers.merits()
         paid = merits[walkers.get_best_index()] - _prize(walkers)
@@ -173,7 +175,7 @@ class KeptSwarm(Planner):
 
     def _revise(self, root: StatesEnv, budget: Budget, lead: int, max_steps: int | None) -> None:
         """Search again from the root, which a kept swarm never does, and keep the better swarm."""
-        swarm, rival, rate = self.swarm, self._rival, budget.rate / budget.dt
+        swarm, rate = self.swarm, budget.rate / budget.dt
         walkers, goal = swarm.walkers, self._moves_to_goal(swarm)
         doomed = walkers.env_states.oobs.all()
         if goal is not None:
@@ -191,7 +193,13 @@ class KeptSwarm(Planner):
             decisions = _RESCUE_WAIT * swarm.lead if doomed else BORROWED - 2
             if size < _capped(min(2 * rate, decisions * rate / lead), budget):
                 return
-        if size < 1 or size * lead > budget.moves_left:
+        self._challenge(root, budget, size, lead, max_steps)
+
+    def _challenge(
+        self, root: StatesEnv, budget: Budget, size: int, lead: int, max_steps: int | None
+    ) -> None:
+        swarm, rival, doomed = self.swarm, self._rival, self.swarm.walkers.env_states.oobs.all()
+        if size * lead > budget.moves_left:
             return
         self._start(
             rival, root, size, max_steps, MOST_CAUTION if doomed else swarm.restarts.caution

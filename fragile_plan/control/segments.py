@@ -14,7 +14,9 @@ from fragile_plan.models.discrete import HeldDiscrete
 from fragile_plan.search.leaders import is_top
 
 # Selections in a pass, and the bounds on a segment's moves.
-_SEGMENTS, _SHORTEST, _LONGEST = 8, 2, 16
+_SEGMENTS, _SHORTEST, _LONGEST = 8, 2, 8
+# The fewest moves at the top reward that count as staying there.
+_STAY = 6
 
 
 class Line(NamedTuple):
@@ -28,6 +30,12 @@ class Line(NamedTuple):
 
 class SegmentSearch(RecedingSearch):
     """A search whose epoch may be a segment: one call to the simulator for several moves."""
+
+    _polishing = False
+
+    def _outlook(self) -> np.ndarray | None:
+        # At the top, what a value learnt on the way there gets wrong is all that it would add.
+        return None if self._polishing else super()._outlook()
 
     @property
     def variation(self) -> tuple[bool, np.ndarray] | None:
@@ -64,37 +72,51 @@ class SegmentSearch(RecedingSearch):
             return np.zeros(len(line.dts), dtype=bool)
         return is_top(line.rewards, learnt.reward_range, self.walkers.sign)
 
+    def stays_at_top(self, line: Line) -> bool:
+        """Whether ``line`` ends on a run of such moves, owed to its states and not to a prize."""
+        moves, learnt = max(len(line.dts) // 4, _STAY), self._parts.learnt
+        if learnt is None or not self.traits.guided or len(line.dts) < moves:
+            return False
+        low, high = learnt.reward_range
+        prize = line.arrived and not low <= line.rewards[-1] <= high
+        return not prize and bool(self.at_top(line)[-moves:].all())
+
     def replay(self, line: Line, budget: Budget) -> np.ndarray:
         """Make the only walker follow ``line``. Return the reward of each move that it made."""
         dts = line.dts[None].copy()
         rewards = self._play(line.actions[None], dts, budget)
         return rewards[dts > 0]
 
-    def refine(self, lines: list[Line], budget: Budget, lead: int) -> None:
+    def refine(self, lines: list[Line], budget: Budget, lead: int, reach: int) -> None:
         """Look ``lead`` moves ahead. The first walkers carry ``lines``, and the rest vary those.
 
-        A clone takes its companion's plan, and varies what is left of it.
+        A clone takes its companion's plan, and varies what is left of it. Until some walker
+        finishes, the search goes on past ``lead``, up to ``reach``.
         """
         walkers, variation = self.walkers, self.variation
         n, like = walkers.n_walkers, walkers.model_states.actions
-        padded = [line.actions[np.minimum(np.arange(lead), len(line.dts) - 1)] for line in lines]
-        kept = np.array(padded, dtype=np.float64).reshape(len(lines), lead, -1)
+        padded = [line.actions[np.minimum(np.arange(reach), len(line.dts) - 1)] for line in lines]
+        kept = np.array(padded, dtype=np.float64).reshape(len(lines), reach, -1)
         plans, changed = kept[np.arange(n) % len(kept)], np.arange(min(len(kept), n), n)
         stride = min(max(math.ceil(lead / _SEGMENTS), _SHORTEST), _LONGEST)
+        self._polishing = self.traits.holding and bool(self.at_top(lines[0])[0])
         with self._sparing(1):
-            while variation is not None and (start := self.lead) < lead:
+            while variation is not None and (start := self.lead) < reach:
                 vary(self._next_key(), plans, changed, start, stride, *variation)
                 actions = plans[:, start : start + stride].astype(like.dtype)
                 dts = np.repeat(self._constant_dt * walkers.running()[:, None], actions.shape[1], 1)
                 if not dts.any() or (start and dts.sum() > budget.left):
-                    return
+                    break
                 self._play(actions.reshape(*dts.shape, *like.shape[1:]), dts, budget)
-                if walkers.env_states.oobs.all() or self.lead >= lead:
-                    return
+                ends = walkers.env_states
+                arrived = (ends.terminals & ~ends.oobs).any()
+                if ends.oobs.all() or self.lead >= (lead if arrived else reach):
+                    break
                 walkers.states.will_clone[...] = False
                 self._clone()
                 changed = np.flatnonzero(walkers.states.will_clone)
                 plans[changed] = plans[walkers.states.compas_clone[changed]]
+        self._polishing = False
 
     def _play(self, actions: np.ndarray, dts: np.ndarray, budget: Budget) -> np.ndarray:
         """Step and record a segment: ``actions``, (n, moves, ...), for ``dts``, (n, moves)."""

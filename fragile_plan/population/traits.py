@@ -35,7 +35,7 @@ class Traits:
     @property
     def seeking(self) -> bool:
         """Whether living costs and nothing leads the way, so that only finding a goal can pay."""
-        return self.living_costs and not self.guided
+        return self.living_costs and not (self.guided or self.holding)
 
     def count(self, moves: int, gains: int, losses: int, add_up: bool) -> None:
         """Take in some moves. Living can cost only where rewards ``add_up``."""

@@ -67,6 +67,13 @@ class Tree:
         """Return each node's first move (a node; -1 for a root) and its discounted return."""
         return history.trace_down(self.parents, self.dts, self.rewards, discount)
 
+    def roughness(self) -> np.ndarray:
+        """Return how much the action changes, in all, on the way to each node: (nodes,)."""
+        actions = self.actions.reshape(self._size, -1).astype(np.float64)
+        changes = np.abs(actions - actions[self.parents]).sum(axis=1)
+        changes[self.parents <= 0] = 0.0
+        return history.trace_down(self.parents, self.dts, changes, 1.0)[1]
+
     def related(self, nodes: np.ndarray, leader: int, moves: int) -> np.ndarray:
         """Return which of ``nodes`` share the path to ``leader`` up to ``moves`` before its end."""
         path = self.nodes_to(leader)

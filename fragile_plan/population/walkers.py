@@ -332,7 +332,7 @@ class StepWalkers(Walkers):
         """Fill in each walker's first move from the tree, and return that move's node, (n,).
 
         With a ``discount``, equal returns will rank by which came sooner, and then by how many
-        walkers made the same first move.
+        walkers made the same first move, or by smoothness where they reach a goal.
         """
         firsts, discounted = tree.trace(discount or 1.0)
         ids = self.states.id_walkers
@@ -340,6 +340,8 @@ class StepWalkers(Walkers):
         fields = {"init_actions": tree.actions[nodes], "init_dts": tree.dts[nodes]}
         if discount is not None:
             support = np.bincount(nodes + 1)[nodes + 1]
+            if self.traits.seeking:  # Of two plans as quick, the smoother has more in hand.
+                support = np.where(self.env_states.terminals, -tree.roughness()[ids], support)
             fields["tie_breaks"] = np.stack([self.sign * discounted[ids], support], axis=1)
         self.states.put(slice(None), StatesWalkers._of(self.n_walkers, fields))
         return nodes

@@ -144,11 +144,15 @@ class PathSearch(Search):
         # A learnt value knows what kills, so selecting by it is safer than holding back.
         caution = 0 if self.traits.guided and self._parts.learnt else restarts.caution
         if self.depth % max(self.clone_interval, self._epochs_in(caution)) < self._stride:
-            outlook = add_up(self._parts.values, walkers.env_states)
-            self.traits.guided = outlook is not None or self._parts.critic is not None
-            walkers.select_by(self._selection, key, outlook)
+            walkers.select_by(self._selection, key, self._outlook())
         elif self._n_dead or (self._n_ended and walkers.recycle_finished):
             walkers.revive(key)
+
+    def _outlook(self) -> np.ndarray | None:
+        """Return the reward that selection should expect of each walker from here on, (n,)."""
+        outlook = add_up(self._parts.values, self.walkers.env_states)
+        self.traits.guided = outlook is not None or self._parts.critic is not None
+        return outlook
 
     def _next_key(self) -> int:
         self._key = (self._key + _KEY_STRIDE) & _KEY_MASK
