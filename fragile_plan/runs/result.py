@@ -145,8 +145,9 @@ class Result:
             if not isinstance(source, Environment):
                 build = from_recipe if isinstance(source, dict) else make_env
                 source = stack.enter_context(build(source))
-            start = self._start and unpack_env_states(source, self._start)
-            yield source if self._start is None else StartingAt(source, start)
+            if self._start is not None:
+                source = StartingAt(source, unpack_env_states(source, self._start))
+            yield source
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the result to ``path``, atomically."""

@@ -37,7 +37,7 @@ def count_along(axis: Any) -> None:
 
 def add_legend(ax: Axes, **options: Any) -> None:
     """Show every label as typed. Matplotlib would hide ``_a``, and read ``$a$`` as a formula."""
-    artists = [*ax.lines, *ax.patches, *ax.collections, *ax.containers]
+    artists: list[Any] = [*ax.lines, *ax.patches, *ax.collections, *ax.containers]
     named = [artist for artist in artists if not _UNLABELLED.fullmatch(str(artist.get_label()))]
     legend = ax.legend(named, [str(place) for place in range(len(named))], **options)
     for text in legend.get_texts():

@@ -68,7 +68,8 @@ def plot_places(run: Any, ax: Axes | None = None, *, dims: Any = None) -> Axes:
         common.count_along(ax.xaxis)
         return ax
     plane, (states, env_states, _) = Plane(run, dims), archive.places.take(rows)
-    dots = ax.scatter(*plane.project(env_states.observs, states.cum_rewards).T, c=found, s=14)
+    xs, ys = plane.project(env_states.observs, states.cum_rewards).T
+    dots = ax.scatter(xs, ys, c=found, s=14)
     ax.figure.colorbar(dots, ax=ax, label="samples when found")
     ax.set(xlabel=plane.labels[0], ylabel=plane.labels[1])
     return ax
