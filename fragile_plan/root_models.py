@@ -22,8 +22,8 @@ class FollowBestModel(RootModel):
     """Plays the first action and ``dt`` of the best walker."""
 
     def predict(self, root_env_states: StatesEnv, walkers: StepWalkers) -> StatesModel:
-        best = walkers.states.take([walkers.get_best_index()])
-        return StatesModel(1, actions=best.init_actions, dt=best.init_dts)
+        best, field = [walkers.get_best_index()], walkers.states.per_walker
+        return StatesModel(1, actions=field("init_actions")[best], dt=field("init_dts")[best])
 
 
 class MajorityDiscreteModel(RootModel):

@@ -40,16 +40,15 @@ def needs_general_planner(env: Environment, model: Any, settings: StepSettings) 
     causes += ["model"] * (model is not None)
     causes += ["accumulate_rewards=False"] * (not settings.accumulate_rewards)
     causes += ["a random dt"] * (not isinstance(settings.dt or ConstantDt(1), ConstantDt))
-    if isinstance(env, Dynamics) and not causes:
+    if not isinstance(env, Dynamics):
+        causes = ["workers" if isinstance(env.unwrapped, Dynamics) else "compile"]
+    if not causes:
         idle = others + ["prune_tree=False"] * (not settings.prune_tree)
         warn_unused(idle, "on a Dynamics, whose planner keeps plans and no tree")
-        return False
-    if settings.compile:
-        fix = (
-            f"leave out {', '.join(causes)}" if isinstance(env.unwrapped, Dynamics) else "pass one"
-        )
+    elif settings.compile:
+        fix = f"leave out {', '.join(causes)}"
         raise InvalidValueError(f"compile=True is for a Dynamics searched on its device: {fix}.")
-    return True
+    return bool(causes)
 
 
 def in_kind_of(state: Any, decision: Decision) -> Decision:
@@ -57,10 +56,8 @@ def in_kind_of(state: Any, decision: Decision) -> Decision:
     if not is_foreign(state):
         return decision
     kind = kind_of(state)
-    dtype = kind.dtype if np.asarray(decision.action).dtype.kind == "f" else None
-    return decision.with_plan(
-        kind.put(decision.actions, dtype), action=kind.put(decision.action, dtype)
-    )
+    actions = kind.put(decision.actions, kind.dtype if decision.actions.dtype.kind == "f" else None)
+    return decision.with_plan(actions, action=actions[0])
 
 
 class ArrayController:
@@ -102,9 +99,13 @@ class ArrayController:
 
     def decide(self, root: StatesEnv, epoch: int, deadline: float | None) -> Decision:
         """Decide at a state of the model's own episode. The action is NumPy's."""
-        decision = self.plan(root, epoch, deadline)
-        read = self._env.kind.read
-        return decision.with_plan(read(decision.actions), action=read(decision.action))
+        decision = self.plan(root, epoch, None if self.settings.compile else deadline)
+        actions = self._in_space(self._env.kind.read(decision.actions))
+        return decision.with_plan(actions, action=actions[0])
+
+    def _in_space(self, actions: np.ndarray) -> np.ndarray:
+        form = self._env.action_format  # A limit may lie between two float32 numbers.
+        return actions.astype(form.dtype).clip(form.low, form.high)
 
     def plan(self, state: Any, epoch: int, deadline: float | None) -> Decision:
         """Decide at ``state``, (nx,), in its own kind of array."""
@@ -114,7 +115,9 @@ class ArrayController:
         if isinstance(state, StatesEnv):
             state = env.own_states(env.kind, state.states)[0]
         state = env.checked_state("The state", state)
-        deadline = None if settings.compile else deadline  # A compiled search has one size.
+        if deadline and settings.compile:
+            warn_unused(["max_seconds"], "on a compiled decision, which has one size")
+            deadline = None
         search = self._search_for(kind_of(state), self._hurried_size if deadline else math.inf)
         kind, layout = search.kind, search.layout
         whole = layout.n_moves * layout.dt
@@ -123,7 +126,7 @@ class ArrayController:
         if self._kept is not None and search is not self._last:
             kept = kind.put(kind_of(kept).read(kept), kind.real)
         with kind.untracked():
-            seed = make_key(settings.seed, "arrays", epoch) // 2
+            seed = make_key(settings.seed, "arrays", epoch) % 2**31
             kept, actions, report = search.search(state, kept, seed, n_steps, deadline)
         loss, *votes = kind.read(report).tolist()
         if loss == math.inf:
@@ -134,13 +137,10 @@ class ArrayController:
             roomy = 2 * (time.perf_counter() - began) < deadline - began
             factor = 0.5 if len(actions) < whole else 2 if roomy else 1
             self._hurried_size = max(int(layout.n_walkers * factor), 2)
-        if isinstance(actions, np.ndarray):
-            actions = actions.astype(env.action_format.dtype)
+        actions = (self._in_space(actions) if kind.xp is np else actions)[:n_steps]
         value = loss / (layout.retrials or layout.futures) * (1 if settings.minimize else -1)
         weights = np.divide(votes, sum(votes)) if votes else None
-        return Decision(actions[0], min(layout.dt, n_steps or whole), weights, value).with_plan(
-            actions[:n_steps]
-        )
+        return Decision(actions[0], min(layout.dt, len(actions)), weights, value).with_plan(actions)
 
     def _search_for(self, kind: ArrayKind, most_walkers: float) -> ArraySearch:
         layout, n = self._layout, int(min(self._layout.n_walkers, most_walkers))

@@ -66,17 +66,12 @@ class ArraySearch:
 
     def __init__(self, env: Dynamics, kind: ArrayKind, layout: Layout, settings: StepSettings):
         self._env, self.kind, self.layout, self._settings = env, kind, layout, settings
-        self._xp, self._format, self._action_type = (
-            kind.xp,
-            env.action_format,
-            env.action_type(kind),
-        )
+        self._xp, self._format = kind.xp, env.action_format
         (n, n_moves, segment, dt, futures, _), form, real = layout, self._format, kind.real
         ones = np.ones(form.space.n if form.is_discrete else form.low.size)
         # Eight arrays like the plans, and four like a segment's steps, of up to 8 bytes a number.
-        check_bytes(
-            env.name, n, 32 * (2 * n_moves * len(ones) + segment * dt * futures * kind.size)
-        )
+        each = 32 * (2 * n_moves * len(ones) + segment * dt * futures * kind.size)
+        check_bytes(env.name, n, each)
         low, high = (-ones, ones) if form.is_discrete else (form.low.ravel(), form.high.ravel())
         bounded = high * ones - low < 1e30
         reach = np.where(bounded, (high * ones - low) / 2, 1.0)
@@ -93,8 +88,7 @@ class ArraySearch:
         elite = np.log(max(_ELITE_SHARE * n, 1) + 0.5) - np.log(walkers + 1)
         self._elite, self._choices = kind.put(elite[elite > 0], real), kind.put(range(len(ones)))
         self._steps = kind.put(np.arange(n_moves * dt)[:, None, None])
-        self._inf = kind.put([np.inf], real)
-        self._by_rank = kind.put(-np.log(walkers + 1.0), real)
+        self._by_rank, self._inf = kind.put(-np.log1p(walkers), real), kind.put([np.inf], real)
         self._powers = kind.put([[1], [1], [1 / (settings.n_rivals or _RIVALS)]], real)
         self._look = kind.compiled(self._look_ahead) if settings.compile else self._look_ahead
 
@@ -133,9 +127,8 @@ class ArraySearch:
         if retrials:
             # The best of many is mostly the luckiest, so the finalists are judged on fresh luck.
             moves = xp.concat([best, mean, kept[:, :1]], axis=1)
-            at, _ = self._play(
-                self._at(state, retrials, FINALISTS), moves, 0, played, counted, rngs[-1]
-            )
+            at = self._at(state, retrials, FINALISTS)
+            at, _ = self._play(at, moves, 0, played, counted, rngs[-1])
             best, _, report = self._judge(at, moves)
         plans = xp.concat([best, mean], axis=1)
         return xp.concat([plans[1:], plans[-1:]]), self._as_actions(best[:played])[:, 0], report
@@ -150,11 +143,12 @@ class ArraySearch:
     def _as_actions(self, moves: Any) -> Any:
         """Map (k, n, d) moves to the actions of their steps, (k dt, n, *the shape of one)."""
         xp, form = self._xp, self._format
+        dtype = self.kind.dtype if form.dtype.kind == "f" else self._walkers.dtype
         if form.is_discrete:
             moves = xp.argmax(moves, axis=-1) + int(form.low)
         elif form.dtype.kind != "f":
             moves = xp.round(moves)
-        actions = xp.astype(xp.reshape(moves, (*moves.shape[:2], *form.shape)), self._action_type)
+        actions = xp.astype(xp.reshape(moves, (*moves.shape[:2], *form.shape)), dtype)
         return actions if self.layout.dt == 1 else xp.repeat(actions, self.layout.dt, axis=0)
 
     def _play(
@@ -171,10 +165,8 @@ class ArraySearch:
             trail, now = [now], kind.copy(now)
             for step, action in enumerate(xp.unstack(xp.concat([actions] * share, axis=1))):
                 now = env.next_states(kind, len(trails), now, action, next(rngs))
-                held = (
-                    kind.copy(now) if counted is None else xp.where(counted[step], now, trail[-1])
-                )
-                trail.append(held)
+                frozen = counted is not None  # A state stays as it is past the episode's end.
+                trail.append(xp.where(counted[step], now, trail[-1]) if frozen else kind.copy(now))
             trails.append(trail)
         # The costs of all the steps are asked for at once.
         after = xp.concat([trail[step + 1] for step in range(n_steps) for trail in trails])

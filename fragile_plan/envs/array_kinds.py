@@ -1,10 +1,11 @@
 """What the array API standard leaves to each library: random numbers, compiling and transfers.
 
-Torch and JAX are imported only once the user has passed one of their arrays.
+Torch and JAX are used only once the user has passed one of their arrays.
 """
 
 import contextlib
 import functools
+import sys
 import types
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,8 +14,6 @@ import array_api_compat
 import numpy as np
 
 from fragile_plan.errors import InvalidValueError
-
-Shape = tuple[int, ...]
 
 
 class ArrayKind:
@@ -32,7 +31,6 @@ class ArrayKind:
         self.xp: Any = array_api_compat.array_namespace(state, use_compat=self._needs_compat)
         self.device, self.dtype, self.size = array_api_compat.device(state), state.dtype, len(state)
         self.real = self.xp.float64 if state.dtype == self.xp.float64 else self.xp.float32
-        self.is_float = self.xp.isdtype(state.dtype, "real floating")
 
     def put(self, values: Any, dtype: Any = None) -> Any:
         """Return a copy of NumPy ``values`` on the device."""
@@ -54,8 +52,8 @@ class ArrayKind:
         """Return an ``rng`` for each of ``n`` uses. A generator moves on by itself."""
         return [rng] * n
 
-    def draw(self, seed: int, normal: Shape, uniform: Shape) -> tuple[Any, Any]:
-        """Return normal numbers and uniform ones, made on the device."""
+    def draw(self, seed: int, normal: Any, uniform: Any) -> tuple[Any, Any]:
+        """Return normal numbers and uniform ones, of those shapes, made on the device."""
         rng = self.generator(seed)
         return rng.standard_normal(normal, self.real), rng.random(uniform, self.real)
 
@@ -87,7 +85,7 @@ class _Torch(ArrayKind):
         device = "cpu" if self.device.type == "meta" else self.device
         return self.xp.Generator(device).manual_seed(seed)
 
-    def draw(self, seed: int, normal: Shape, uniform: Shape) -> tuple[Any, Any]:
+    def draw(self, seed: int, normal: Any, uniform: Any) -> tuple[Any, Any]:
         options = {"generator": self.generator(seed), "dtype": self.real, "device": self.device}
         return self.xp.randn(normal, **options), self.xp.rand(uniform, **options)
 
@@ -116,36 +114,25 @@ class _Torch(ArrayKind):
 
 class _Jax(ArrayKind):
     def generator(self, seed: int) -> Any:
-        import jax
-
-        return jax.random.key(seed % 2**31)
+        return self._jax.random.key(seed % 2**31)
 
     def split(self, rng: Any, n: int) -> Sequence[Any]:
-        import jax
+        return [None] * n if rng is None else list(self._jax.random.split(rng, n))
 
-        return [None] * n if rng is None else list(jax.random.split(rng, n))
+    @functools.cached_property
+    def draw(self) -> Callable[..., Any]:  # type: ignore[override]
+        def draw(seed: int, normal: Any, uniform: Any) -> tuple[Any, Any]:
+            random, (one, other) = self._jax.random, self.split(self._jax.random.key(seed), 2)
+            return random.normal(one, normal, self.real), random.uniform(other, uniform, self.real)
 
-    def draw(self, seed: int, normal: Shape, uniform: Shape) -> tuple[Any, Any]:
-        import jax
-
-        with jax.default_device(self.device):
-            return _jax_draw()(seed % 2**31, normal, uniform, self.real)
+        return self._jax.jit(draw, static_argnums=(1, 2))
 
     def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        import jax
+        return self._jax.jit(function)
 
-        return jax.jit(function)
-
-
-@functools.cache
-def _jax_draw() -> Callable[..., Any]:
-    import jax
-
-    def draw(seed: int, normal: Shape, uniform: Shape, dtype: Any) -> tuple[Any, Any]:
-        one, other = jax.random.split(jax.random.key(seed))
-        return jax.random.normal(one, normal, dtype), jax.random.uniform(other, uniform, dtype)
-
-    return jax.jit(draw, static_argnums=(1, 2, 3))
+    @property
+    def _jax(self) -> Any:
+        return sys.modules["jax"]
 
 
 def kind_of(state: Any) -> ArrayKind:

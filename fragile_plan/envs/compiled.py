@@ -1,6 +1,5 @@
 """Environments compiled from a function that steps one walker."""
 
-import inspect
 import math
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +11,7 @@ import numpy as np
 from fragile_plan.checks import check_callable, check_int, check_seed
 from fragile_plan.envs.actions import ActionFormat, batch_size_of
 from fragile_plan.envs.base import Environment
+from fragile_plan.envs.costs import takes
 from fragile_plan.envs.specialise import borrowed, inlined, specialise
 from fragile_plan.errors import InvalidValueError
 from fragile_plan.kernels.random import make_key, normal, subkey, uniform
@@ -151,13 +151,11 @@ class CompiledEnvironment(Environment):
         self._n_uniform = check_int("n_uniform", n_uniform, minimum=0)
         self._n_normal = check_int("n_normal", n_normal, minimum=0)
         arguments = ["state", "action", "noise"][: 2 + self.uses_chance]
-        try:
-            inspect.signature(_plain(step)).bind(*arguments)
-        except TypeError as error:
+        if takes(_plain(step), len(arguments)) is False:
             raise InvalidValueError(
                 f"{self.name}: step must take ({', '.join(arguments)}). It takes noise exactly "
                 "when n_uniform or n_normal is given."
-            ) from error
+            )
         first = self._first_state(0)
         self._size = len(first)
         self._width = self._size + (2 + self._n_uniform + self._n_normal if self.uses_chance else 1)
@@ -284,17 +282,9 @@ class CompiledEnvironment(Environment):
         fits = (actions.dtype, actions.ndim) == self._action_layout and actions.flags.c_contiguous
         if not fits or type(self).step is not CompiledEnvironment.step:
             return False
-        states = env_states.states
-        status = self._kernel.for_size(len(states))(
-            states,
-            env_states.observs,
-            rewards,
-            env_states.oobs,
-            env_states.terminals,
-            actions,
-            dts,
-            self._step_limit,
-        )
+        kernel, ends = self._kernel.for_size(env_states.n), (env_states.oobs, env_states.terminals)
+        rows = env_states.states, env_states.observs
+        status = kernel(*rows, rewards, *ends, actions, dts, self._step_limit)
         if status == _BAD_REWARD:
             raise self._bad_reward(rewards)
         return status == _DONE

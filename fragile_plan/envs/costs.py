@@ -36,9 +36,9 @@ class Costs:
             )
         self._name = "cost" if reward is None else "reward"
         running = cost if reward is None else reward
-        self.running = optional_function(self._name, running, "next_states", "actions")
-        self.final_cost = optional_function("final_cost", final_cost, "states")
-        self.is_dead = optional_function("is_dead", is_dead, "states")
+        self.running = optional(self._name, running, "next_states", "actions")
+        self.final_cost = optional("final_cost", final_cost, "states")
+        self.is_dead = optional("is_dead", is_dead, "states")
 
     def rewards(self, after: Any, actions: Any, xp: Any = np) -> Any:
         """Return the reward of each step, where ``actions``, (n, ...), led to ``after``."""
@@ -76,30 +76,20 @@ class Costs:
         )
 
 
-def _signature(function: BatchFunction) -> inspect.Signature | None:
+def takes(function: BatchFunction, n_arguments: int, named: str | None = None) -> bool | None:
+    """Return whether ``function`` takes that many arguments and has one ``named``, if known."""
     try:
         # A Torch module takes anything, and passes it to ``forward``.
-        return inspect.signature(getattr(function, "forward", function))
+        signature = inspect.signature(getattr(function, "forward", function))
+        signature.bind(*range(n_arguments))
     except ValueError:  # Functions written in C need not say.
         return None
-
-
-def parameters_of(function: BatchFunction) -> list[str]:
-    """Return the names of the parameters of ``function``, as far as they are known."""
-    signature = _signature(function)
-    return [] if signature is None else list(signature.parameters)
-
-
-def takes(function: BatchFunction, n_arguments: int) -> bool | None:
-    """Return whether ``function`` can be called with that many arguments, or None if unknown."""
-    signature = _signature(function)
-    try:
-        return None if signature is None else bool(signature.bind(*range(n_arguments)))
     except TypeError:
         return False
+    return named is None or named in signature.parameters
 
 
-def optional_function(name: str, function: Any, *arguments: str) -> BatchFunction | None:
+def optional(name: str, function: Any, *arguments: str) -> BatchFunction | None:
     """Accept None, or a function that takes ``arguments``."""
     if function is not None and takes(check_callable(name, function), len(arguments)) is False:
         raise InvalidValueError(f"{name}={function!r}: it must take ({', '.join(arguments)}).")

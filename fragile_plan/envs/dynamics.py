@@ -10,15 +10,7 @@ from fragile_plan.checks import check_callable, check_int, check_seed
 from fragile_plan.envs.actions import ActionFormat, batch_size_of
 from fragile_plan.envs.array_kinds import ArrayKind, is_foreign, kind_of
 from fragile_plan.envs.base import Environment
-from fragile_plan.envs.costs import (
-    BatchFunction,
-    Costs,
-    describe,
-    is_real_array,
-    optional_function,
-    parameters_of,
-    takes,
-)
+from fragile_plan.envs.costs import BatchFunction, Costs, describe, is_real_array, optional, takes
 from fragile_plan.errors import InvalidValueError
 from fragile_plan.kernels.random import make_key
 from fragile_plan.states import StatesEnv, StatesModel
@@ -28,6 +20,7 @@ _STEPS, _KEY = -2, -1
 _KEY_LIMIT = 2**53  # A float64 holds smaller keys exactly.
 # Actions tried before a cost that is not finite is taken to be everyone's.
 _TRIALS = 64
+_FLOAT = "real floating"
 
 
 class Dynamics(Environment):
@@ -85,7 +78,7 @@ class Dynamics(Environment):
         self.action_space, self.action_format = action_space, ActionFormat(action_space, self.name)
         self.costs = Costs(cost, reward, final_cost, is_dead)
         self.has_final_rewards = final_cost is not None
-        self._observe = optional_function("observe", observe, "states")
+        self._observe = optional("observe", observe, "states")
         self.start = start
         self._example = None if start is None else self._first_state(0)
 
@@ -97,7 +90,7 @@ class Dynamics(Environment):
             raise InvalidValueError(
                 f"{name} is {describe(state)}: pass one state, a vector of numbers of shape (nx,)."
             )
-        if self.action_format.dtype.kind == "f" and not xp.isdtype(state.dtype, "real floating"):
+        if self.action_format.dtype.kind == "f" and not xp.isdtype(state.dtype, _FLOAT):
             return state * 1.0
         return state
 
@@ -108,7 +101,7 @@ class Dynamics(Environment):
             return after
         xp = kind.xp
         fits = is_real_array(after, xp) and after.shape == states.shape
-        if not fits or (xp.isdtype(after.dtype, "real floating") and not kind.is_float):
+        if not fits or xp.isdtype(after.dtype, _FLOAT) > xp.isdtype(kind.dtype, _FLOAT):
             name = f"step[{member}]" if len(self.members) > 1 else "step"
             raise InvalidValueError(
                 f"{name} returned {describe(after)}: return the next states like those that it "
@@ -127,11 +120,6 @@ class Dynamics(Environment):
                 ", in the kind of array that it was given."
             )
         return seen
-
-    def action_type(self, kind: ArrayKind) -> Any:
-        """Return the type in which the functions get actions."""
-        whole = self.action_format.dtype.kind != "f"
-        return kind.put(np.zeros(0, np.int64)).dtype if whole else kind.dtype
 
     @property
     def kind(self) -> ArrayKind:
@@ -198,7 +186,10 @@ class Dynamics(Environment):
                 rows[going], gains, died = self._step_once(kind, before, actions[going])
                 finite = np.isfinite(gains)
                 if not (finite | died).any() and not before[:, _STEPS].any():
-                    self._refuse_if_hopeless(kind, before[:1])
+                    tried = self.action_format.sample(np.random.default_rng(0), _TRIALS)
+                    found = self._step_once(kind, before[:1].repeat(_TRIALS, 0), tried)[1]
+                    if not np.isfinite(found).any():
+                        raise self.costs.not_finite()
                 rewards[going] += np.where(finite, gains, 0.0)
                 dead[going] = died | ~finite
                 taken[going] += 1
@@ -209,7 +200,8 @@ class Dynamics(Environment):
         self, kind: ArrayKind, rows: np.ndarray, actions: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the next rows, the rewards and the deaths."""
-        rows, dtype = rows.copy(), self.action_type(kind)
+        rows, dtype = rows.copy(), kind.dtype if actions.dtype.kind == "f" else None
+        actions = actions if dtype is not None else actions.astype(np.int64)
         members = rows[:, _KEY] % len(self.members)
         # A walker's luck must not depend on its place in the batch, so noisy ones go one by one.
         labels = np.arange(len(rows)) if self.noisy else members
@@ -226,15 +218,10 @@ class Dynamics(Environment):
         rewards = kind.read(self.costs.rewards(after, kind.put(actions, dtype), kind.xp))
         return rows, rewards, np.zeros(len(rows), bool) if died is False else kind.read(died)
 
-    def _refuse_if_hopeless(self, kind: ArrayKind, row: np.ndarray) -> None:
-        actions = self.action_format.sample(np.random.default_rng(0), _TRIALS)
-        if not np.isfinite(self._step_once(kind, row.repeat(_TRIALS, 0), actions)[1]).any():
-            raise self.costs.not_finite()
-
 
 def _takes_rng(step: BatchFunction) -> bool:
     """Whether ``step`` needs a third argument, or has one called ``rng``."""
-    noisy = takes(step, 2) is False or "rng" in parameters_of(step)
+    noisy = takes(step, 2) is False or bool(takes(step, 2, named="rng"))
     if noisy and not takes(step, 3):
         raise InvalidValueError(
             f"step={step!r}: it must take (states, actions), or if noisy (states, actions, rng)."

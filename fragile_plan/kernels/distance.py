@@ -4,7 +4,7 @@ import numpy as np
 from numba import prange, types
 from numba.extending import overload
 
-from fragile_plan.kernels.jit import BLOCK, ThreadedKernel, in_place, inner
+from fragile_plan.kernels.jit import BLOCK, Flags, Floats, Ints, ThreadedKernel, in_place, inner
 
 # This many squared byte differences fit in 32 bits, of which a vector holds the most.
 _BYTES_PER_SUM = 32768
@@ -41,7 +41,7 @@ def _squared_distance_for(rows, i, j):  # type: ignore[no-untyped-def]
 
 
 @ThreadedKernel
-def companion_distances(rows: np.ndarray, companions: np.ndarray, out: np.ndarray) -> None:
+def companion_distances(rows: np.ndarray, companions: Ints, out: Floats) -> None:
     """Write the L2 distance from each of ``rows``, (n, d), to its companion's row."""
     for block in prange((len(out) + BLOCK - 1) // BLOCK):
         mine = out[block * BLOCK : (block + 1) * BLOCK]
@@ -54,7 +54,7 @@ def companion_distances(rows: np.ndarray, companions: np.ndarray, out: np.ndarra
 
 @in_place
 def standardise(
-    rows: np.ndarray, spent: np.ndarray, group: int, scaled: bool, sums: np.ndarray, out: np.ndarray
+    rows: np.ndarray, spent: Flags, group: int, scaled: bool, sums: Floats, out: Floats
 ) -> None:
     """Write ``rows``, (n, d), centred in each group and ``scaled`` by its spread, over zeros.
 
@@ -89,7 +89,7 @@ def standardise(
 
 @inner(fastmath=True)
 def _nearest_in_hand(
-    points: np.ndarray, hand: np.ndarray, table: np.ndarray, companions: np.ndarray, out: np.ndarray
+    points: Floats, hand: Ints, table: Floats, companions: Ints, out: Floats
 ) -> None:
     """``table`` gets a column for each point, over a row of squares. ``hand`` is overwritten."""
     width, squares, count = points.shape[1], table[-1], 0
@@ -122,13 +122,13 @@ def _nearest_in_hand(
 
 @ThreadedKernel
 def _nearest_better(
-    points: np.ndarray,
-    ranking: np.ndarray,
-    spent: np.ndarray,
-    ranked: np.ndarray,
-    tables: np.ndarray,
-    companions: np.ndarray,
-    out: np.ndarray,
+    points: Floats,
+    ranking: Ints,
+    spent: Flags,
+    ranked: Ints,
+    tables: Floats,
+    companions: Ints,
+    out: Floats,
 ) -> None:
     for group in range(len(ranking)):
         count = 0
@@ -142,11 +142,7 @@ def _nearest_better(
 
 
 def nearest_better_distances(
-    points: np.ndarray,
-    ranking: np.ndarray,
-    spent: np.ndarray,
-    companions: np.ndarray,
-    out: np.ndarray,
+    points: Floats, ranking: Ints, spent: Flags, companions: Ints, out: Floats
 ) -> None:
     """Write each walker's distance to the nearest walker that ranks above it, and who that is.
 
@@ -166,11 +162,7 @@ def nearest_better_distances(
 
 @in_place
 def niche_terms(
-    merits: np.ndarray,
-    outwardness: np.ndarray,
-    ranking: np.ndarray,
-    ranks: np.ndarray,
-    distances: np.ndarray,
+    merits: Floats, outwardness: Floats, ranking: Ints, ranks: Floats, distances: Floats
 ) -> None:
     """Write minus the logarithm of each rank, and finish the ``nearest_better_distances``.
 

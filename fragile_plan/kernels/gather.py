@@ -7,7 +7,7 @@ import numpy as np
 from numba import prange, types
 from numba.core import cgutils
 
-from fragile_plan.kernels.jit import BLOCK, ThreadedKernel, inner, machine_code
+from fragile_plan.kernels.jit import BLOCK, Ints, ThreadedKernel, inner, machine_code
 
 
 def _memcpy(context: Any, target: Any, source: Any, size: Any) -> Any:
@@ -25,7 +25,7 @@ _copy_bytes = machine_code(_memcpy, lambda *numbers: ctypes.memmove(*map(int, nu
 
 
 @inner(forceinline=True)
-def _move_rows(field: int, spare: int, size: int, rows: np.ndarray, saving: bool) -> None:
+def _move_rows(field: int, spare: int, size: int, rows: Ints, saving: bool) -> None:
     if saving:
         for k in range(len(rows)):
             _copy_bytes(spare + k * size, field + rows[k] * size, size)
@@ -36,7 +36,7 @@ def _move_rows(field: int, spare: int, size: int, rows: np.ndarray, saving: bool
 
 # Constants are cast so that a mover is compiled once, not once for each.
 @inner()
-def _move_fields(table: np.ndarray, low: int, rows: np.ndarray, saving: bool) -> None:
+def _move_fields(table: Ints, low: int, rows: Ints, saving: bool) -> None:
     for entry in range(len(table)):
         field, size = table[entry, 0], table[entry, 2]
         spare = table[entry, 1] + low * size
@@ -53,7 +53,7 @@ def _move_fields(table: np.ndarray, low: int, rows: np.ndarray, saving: bool) ->
 
 
 @inner()
-def _list_clones(low: int, ancestors: np.ndarray, targets: np.ndarray, sources: np.ndarray) -> int:
+def _list_clones(low: int, ancestors: Ints, targets: Ints, sources: Ints) -> int:
     count = np.uint64(0)
     for i in range(len(ancestors)):
         targets[count], sources[count] = low + i, ancestors[i]
@@ -62,7 +62,7 @@ def _list_clones(low: int, ancestors: np.ndarray, targets: np.ndarray, sources: 
 
 
 @ThreadedKernel
-def gather(table: np.ndarray, ancestors: np.ndarray, lists: np.ndarray) -> None:
+def gather(table: Ints, ancestors: Ints, lists: Ints) -> None:
     """Make row i of every field a copy of row ``ancestors[i]``, all at once.
 
     Rows that change go through a second buffer, so that nobody copies a copy.

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fragile_plan.kernels.jit import in_place, inner, kernel
+from fragile_plan.kernels.jit import Flags, Floats, Ints, in_place, inner, kernel
 from fragile_plan.kernels.random import random_bits
 
 _LARGEST, _NOBODY = 2**63 - 1, -(2**63) + 1
@@ -10,12 +10,7 @@ _LARGEST, _NOBODY = 2**63 - 1, -(2**63) + 1
 
 @in_place
 def allot_steps(
-    wanted: np.ndarray,
-    dead: np.ndarray,
-    ended: np.ndarray,
-    steps: np.ndarray,
-    max_steps: int,
-    dts: np.ndarray,
+    wanted: Ints, dead: Flags, ended: Flags, steps: Ints, max_steps: int, dts: Ints
 ) -> int:
     """Write the steps that each walker may take of those ``wanted``, and return their sum."""
     total = 0
@@ -27,59 +22,22 @@ def allot_steps(
 
 @in_place
 def add_moves(
-    rewards: np.ndarray,
-    dts: np.ndarray,
+    rewards: Floats,
+    dts: Ints,
     accumulate: bool,
-    returns: np.ndarray,
-    steps: np.ndarray,
-    nodes: np.ndarray,
+    returns: Floats,
+    steps: Ints,
+    nodes: Ints,
     size: int,
-    node_parents: np.ndarray,
-    node_dts: np.ndarray,
-    node_rewards: np.ndarray,
+    node_parents: Ints,
+    node_dts: Ints,
+    node_rewards: Floats,
 ) -> tuple[int, int, int, int]:
-    """Credit each walker that moved, and give it a new node from index ``size`` of the tree.
+    """Credit each move, of (n, moves), whose ``dts`` is not 0, and give it a node from ``size`` on.
 
     Returns:
-        How many walkers moved, their steps in all, and how many gained and lost reward.
+        How many moves were made, their steps in all, and how many gained and lost reward.
     """
-    moved = samples = gains = losses = 0
-    for i in range(len(dts)):
-        moves, reward = dts[i] > 0, rewards[i]
-        returns[i] = (returns[i] + reward if accumulate else reward) if moves else returns[i]
-        steps[i] += dts[i]
-        moved += moves
-        samples += dts[i]
-        gains += moves & (reward > 0.0)
-        losses += moves & (reward < 0.0)
-    parents, held, earned = node_parents[size:], node_dts[size:], node_rewards[size:]
-    if moved == len(dts):
-        # The usual case has no gaps to close, so it vectorises.
-        for i in range(len(dts)):
-            parents[i], held[i], earned[i], nodes[i] = nodes[i], dts[i], rewards[i], size + i
-    else:
-        new = 0
-        for i in range(len(dts)):
-            parents[new], held[new], earned[new] = nodes[i], dts[i], rewards[i]
-            nodes[i] = size + new if dts[i] > 0 else nodes[i]
-            new += dts[i] > 0
-    return moved, samples, gains, losses
-
-
-@kernel
-def add_segment(
-    rewards: np.ndarray,
-    dts: np.ndarray,
-    accumulate: bool,
-    returns: np.ndarray,
-    steps: np.ndarray,
-    nodes: np.ndarray,
-    size: int,
-    node_parents: np.ndarray,
-    node_dts: np.ndarray,
-    node_rewards: np.ndarray,
-) -> tuple[int, int, int, int]:
-    """``add_moves`` for ``rewards`` and ``dts`` of shape (n, moves). Nodes go walker by walker."""
     new, samples, gains, losses = size, 0, 0, 0
     for i in range(len(dts)):
         for move in range(dts.shape[1]):
@@ -105,7 +63,7 @@ def _order_of(score: float, eligible: bool) -> np.int64 | int:
 
 @in_place
 def survey(
-    returns: np.ndarray, sign: float, steps: np.ndarray, dead: np.ndarray, ended: np.ndarray
+    returns: Floats, sign: float, steps: Ints, dead: Flags, ended: Flags
 ) -> tuple[int, int, int, int, int, bool]:
     """Find the leaders among the living. An index is -1 if there is no such walker.
 
@@ -142,7 +100,7 @@ def survey(
 
 
 @kernel
-def find_twins(nodes: np.ndarray, actions: np.ndarray, dts: np.ndarray, twins: np.ndarray) -> int:
+def find_twins(nodes: Ints, actions: Ints, dts: Ints, twins: Ints) -> int:
     """Find walkers about to make the same move from the same node as an earlier one.
 
     Each such walker gets that one's index in ``twins`` and a ``dts`` of 0; the others get their
@@ -173,9 +131,7 @@ def find_twins(nodes: np.ndarray, actions: np.ndarray, dts: np.ndarray, twins: n
 
 
 @kernel
-def surviving_nodes(
-    parents: np.ndarray, leaves: np.ndarray, new_root: int
-) -> tuple[np.ndarray, np.ndarray]:
+def surviving_nodes(parents: Ints, leaves: Ints, new_root: int) -> tuple[np.ndarray, np.ndarray]:
     """Find the nodes on the way to ``leaves``, and compact ``parents`` in place to those.
 
     With a ``new_root`` of 0 or more, only it and its descendants count.
@@ -213,7 +169,7 @@ def surviving_nodes(
 
 @kernel
 def trace_down(
-    parents: np.ndarray, dts: np.ndarray, rewards: np.ndarray, discount: float
+    parents: Ints, dts: Ints, rewards: Floats, discount: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each node's ancestor just below the root (-1 for a root), and discounted return."""
     first_moves = np.empty(len(parents), np.int64)
@@ -231,7 +187,7 @@ def trace_down(
 
 
 @in_place
-def climb(parents: np.ndarray, nodes: np.ndarray, newest: int) -> None:
+def climb(parents: Ints, nodes: Ints, newest: int) -> None:
     """Replace each of ``nodes`` by its nearest ancestor, or itself, that is at most ``newest``."""
     climbing = True
     while climbing:  # All climb together, so that their loads overlap.
@@ -242,7 +198,7 @@ def climb(parents: np.ndarray, nodes: np.ndarray, newest: int) -> None:
 
 
 @kernel
-def path_to(parents: np.ndarray, node: int) -> np.ndarray:
+def path_to(parents: Ints, node: int) -> np.ndarray:
     """Return the nodes from just below the root down to ``node``."""
     length, above = 0, node
     while parents[above] >= 0:

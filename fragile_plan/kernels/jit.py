@@ -7,12 +7,17 @@ import os
 import threading
 import types
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numba
 import numpy as np
 from numba.core import event
 from numba.extending import intrinsic, overload
+
+# What an array holds. Numba compiles for the exact type at the first call.
+Floats: TypeAlias = np.ndarray
+Ints: TypeAlias = np.ndarray
+Flags: TypeAlias = np.ndarray
 
 # Below this many walkers, waking threads costs more than they save.
 THREADED_FROM = 8192

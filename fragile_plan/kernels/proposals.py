@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fragile_plan.kernels.jit import in_place
+from fragile_plan.kernels.jit import Flags, Floats, Ints, in_place
 from fragile_plan.kernels.random import below, normal, random_bits, subkey, uniform
 
 # The longest mean time, in simulator steps, for which an action stays correlated.
@@ -12,7 +12,7 @@ _SMALLEST, _LARGEST, _RESTYLE = 0.03, 8.0, 0.1
 
 
 @in_place
-def draw_discrete(key: int, start: int, count: int, actions: np.ndarray) -> None:
+def draw_discrete(key: int, start: int, count: int, actions: Ints) -> None:
     """Draw each of ``actions``, (n,), uniformly from ``count`` values that begin at ``start``."""
     for i in range(len(actions)):
         high_bits = random_bits(key, i) >> np.uint64(32)
@@ -20,7 +20,7 @@ def draw_discrete(key: int, start: int, count: int, actions: np.ndarray) -> None
 
 
 @in_place
-def draw_legal(key: int, start: int, masks: np.ndarray, actions: np.ndarray) -> None:
+def draw_legal(key: int, start: int, masks: Flags, actions: Ints) -> None:
     """Redraw each action that its mask, (n, n_actions), forbids, uniformly from those allowed."""
     key = subkey(key, -1)
     for i in range(len(actions)):
@@ -39,12 +39,7 @@ def draw_legal(key: int, start: int, masks: np.ndarray, actions: np.ndarray) -> 
 
 @in_place
 def hold_or_draw(
-    key: int,
-    starts: np.ndarray,
-    counts: np.ndarray,
-    dts: np.ndarray,
-    hold_chances: np.ndarray,
-    actions: np.ndarray,
+    key: int, starts: Ints, counts: Ints, dts: Ints, hold_chances: Floats, actions: Ints
 ) -> None:
     """Keep each walker's action, (n, k), with its own chance per step, or draw both anew.
 
@@ -63,14 +58,14 @@ def hold_or_draw(
 @in_place
 def drift(
     key: int,
-    low: np.ndarray,
-    high: np.ndarray,
-    centre: np.ndarray,
-    radius: np.ndarray,
-    dts: np.ndarray,
-    styles: np.ndarray,
-    noise: np.ndarray,
-    actions: np.ndarray,
+    low: Floats,
+    high: Floats,
+    centre: Floats,
+    radius: Floats,
+    dts: Ints,
+    styles: Floats,
+    noise: Floats,
+    actions: Floats,
 ) -> None:
     """Move ``noise``, (n, k), one step of an autoregressive process, and make actions of it.
 

@@ -5,13 +5,13 @@ These are plain loops rather than BLAS, whose rounding depends on its number of 
 
 import numpy as np
 
-from fragile_plan.kernels.jit import in_place, inner, kernel
+from fragile_plan.kernels.jit import Floats, in_place, inner, kernel
 
 _REORDER = {"reassoc", "contract"}
 
 
 @inner(fastmath=_REORDER)
-def _dot(one: np.ndarray, other: np.ndarray, length: int) -> float:
+def _dot(one: Floats, other: Floats, length: int) -> float:
     total = 0.0
     for i in range(length):
         total += one[i] * other[i]
@@ -19,7 +19,7 @@ def _dot(one: np.ndarray, other: np.ndarray, length: int) -> float:
 
 
 @in_place
-def quadratic_features(rows: np.ndarray, origin: np.ndarray, crossed: int, out: np.ndarray) -> None:
+def quadratic_features(rows: Floats, origin: Floats, crossed: int, out: Floats) -> None:
     """Write (features, n): 1, each axis less its ``origin``, and products of the first few."""
     feature = 1 + len(origin)
     for i in range(len(rows)):
@@ -34,7 +34,7 @@ def quadratic_features(rows: np.ndarray, origin: np.ndarray, crossed: int, out: 
 
 
 @in_place
-def add_products(left: np.ndarray, right: np.ndarray, keep: float, sums: np.ndarray) -> None:
+def add_products(left: Floats, right: Floats, keep: float, sums: Floats) -> None:
     """Set ``sums`` to ``keep * sums + left @ right.T``, for shapes (a, b), (a, n) and (b, n)."""
     for i in range(len(left)):
         for j in range(len(right)):
@@ -43,7 +43,7 @@ def add_products(left: np.ndarray, right: np.ndarray, keep: float, sums: np.ndar
 
 @kernel
 def fit_value(
-    sums: np.ndarray, ridge: float, discount: float, sweeps: int, penalty: float
+    sums: Floats, ridge: float, discount: float, sweeps: int, penalty: float
 ) -> np.ndarray:
     """Return weights, (2, f), for the next reward and for that of ``sweeps`` moves, discounted.
 

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from fragile_plan.kernels.jit import inner, kernel
+from fragile_plan.kernels.jit import Floats, inner, kernel
 
 _LN2 = math.log(2.0)
 _EXP_TERMS = tuple(1.0 / math.factorial(power) for power in range(9, -1, -1))
@@ -50,7 +50,7 @@ def _scaled_offset(value: float, origin: float, unit: float) -> float:
 
 
 @inner(fastmath=_REORDER)
-def _moments(values: np.ndarray, origin: float, unit: float) -> tuple[float, float]:
+def _moments(values: Floats, origin: float, unit: float) -> tuple[float, float]:
     count = total = squares = 0.0
     for i in range(len(values)):
         finite = abs(values[i]) < np.inf
@@ -63,7 +63,7 @@ def _moments(values: np.ndarray, origin: float, unit: float) -> tuple[float, flo
 
 
 @inner()
-def standard_scale(values: np.ndarray) -> tuple[float, float, float, float]:
+def standard_scale(values: Floats) -> tuple[float, float, float, float]:
     """Return (origin, unit, mean, 1 / deviation) of the finite ``values``, for ``squash``.
 
     Measuring from one of the values keeps differences that a large common part would round away.
@@ -83,9 +83,13 @@ def standard_scale(values: np.ndarray) -> tuple[float, float, float, float]:
 
 @inner()
 def squash(
-    values: np.ndarray, scale: tuple[float, float, float, float], sign: float, out: np.ndarray
+    values: Floats, scale: tuple[float, float, float, float], sign: float, out: Floats
 ) -> None:
-    """Write relativize(``sign`` x ``values``) to ``out``, given the ``standard_scale``."""
+    """Write relativize(``sign`` x ``values``) to ``out``, given the ``standard_scale``.
+
+    With z the standard score, that is 1 + ln(1 + z) above the mean and e^z below it, so it ignores
+    shift and scale. Equal values all give 1. Those that are not finite give 0.
+    """
     origin, unit, mean, inverse_deviation = scale
     for i in range(len(values)):
         z = sign * (_scaled_offset(values[i], origin, unit) - mean) * inverse_deviation
@@ -96,20 +100,8 @@ def squash(
 
 
 @inner()
-def raise_to(values: np.ndarray, power: float) -> None:
+def raise_to(values: Floats, power: float) -> None:
     """Raise ``values`` to ``power`` in place."""
     if power != 1.0:
         for i in range(len(values)):
             values[i] = values[i] ** power
-
-
-@kernel
-def relativize(values: np.ndarray) -> np.ndarray:
-    """Map ``values``, (n,), to positive scores that ignore their shift and scale.
-
-    With z the standard score, the result is 1 + ln(1 + z) above the mean and e^z below it. Equal
-    values all give 1. Values that are not finite stay out of the mean and give 0.
-    """
-    values, out = values.astype(np.float64), np.empty(len(values))
-    squash(values, standard_scale(values), 1.0, out)
-    return out

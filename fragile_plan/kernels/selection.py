@@ -7,13 +7,13 @@ blocks of a fixed size, so results do not depend on the number of threads.
 import numpy as np
 from numba import prange
 
-from fragile_plan.kernels.jit import BLOCK, ThreadedKernel, inner
+from fragile_plan.kernels.jit import BLOCK, Flags, Floats, Ints, ThreadedKernel, inner
 from fragile_plan.kernels.random import below, random_bits, subkey, uniform
 from fragile_plan.kernels.scoring import raise_to, squash, standard_scale
 
 
 @inner()
-def _list_sources(spent: np.ndarray, sources: np.ndarray) -> int:
+def _list_sources(spent: Flags, sources: Ints) -> int:
     count = 0
     for i in range(len(spent)):
         sources[count] = i
@@ -23,13 +23,7 @@ def _list_sources(spent: np.ndarray, sources: np.ndarray) -> int:
 
 @inner()
 def _draw_block(
-    key: int,
-    first: int,
-    start: int,
-    spent: np.ndarray,
-    sources: np.ndarray,
-    for_distance: np.ndarray,
-    for_cloning: np.ndarray,
+    key: int, first: int, start: int, spent: Flags, sources: Ints, partners: Ints, rivals: Ints
 ) -> None:
     """Draw for the walkers from ``start`` of the group that begins at ``first``."""
     last = np.uint64(len(sources) - 1)
@@ -40,20 +34,15 @@ def _draw_block(
         bits = random_bits(key, first + own)
         one = sources[((bits >> np.uint64(32)) * choices) >> np.uint64(32)]
         other = sources[((bits & np.uint64(0xFFFFFFFF)) * choices) >> np.uint64(32)]
-        for_distance[i] = first + (sources[last] if one == own else one)
-        for_cloning[i] = first + (sources[last] if other == own else other)
+        partners[i] = first + (sources[last] if one == own else one)
+        rivals[i] = first + (sources[last] if other == own else other)
 
 
 @ThreadedKernel
 def draw_companions(
-    key: int,
-    group: int,
-    spent: np.ndarray,
-    for_distance: np.ndarray,
-    for_cloning: np.ndarray,
-    sources: np.ndarray,
+    key: int, group: int, spent: Flags, partners: Ints, rivals: Ints, sources: Ints
 ) -> None:
-    """Give each walker two random companions from its group, neither ``spent`` nor itself.
+    """Draw each walker's partner for distance, and its rival, from its group's unspent others.
 
     A walker with nobody to draw gets itself. All arrays are (n,) and ``sources`` is scratch space.
     """
@@ -61,7 +50,7 @@ def draw_companions(
         count = _list_sources(spent[first : first + group], sources)
         if count == 0:
             for i in range(first, first + group):
-                for_distance[i] = for_cloning[i] = i
+                partners[i] = rivals[i] = i
             continue
         for block in prange((group + BLOCK - 1) // BLOCK):
             start = block * BLOCK
@@ -72,8 +61,8 @@ def draw_companions(
                 start,
                 spent[low:high],
                 sources[:count],
-                for_distance[low:high],
-                for_cloning[low:high],
+                partners[low:high],
+                rivals[low:high],
             )
 
 
@@ -84,9 +73,9 @@ def _hold_tournaments(
     first: int,
     group: int,
     n_rivals: int,
-    virtual: np.ndarray,
-    spent: np.ndarray,
-    companions: np.ndarray,
+    virtual: Floats,
+    spent: Flags,
+    companions: Ints,
 ) -> None:
     """Replace each companion by the best of it and some further draws from the group."""
     for i in range(len(companions)):
@@ -100,12 +89,12 @@ def _hold_tournaments(
 def _decide_block(
     key: int,
     low: int,
-    virtual: np.ndarray,
-    spent: np.ndarray,
-    companions: np.ndarray,
-    chances: np.ndarray,
-    will_clone: np.ndarray,
-    ancestors: np.ndarray,
+    virtual: Floats,
+    spent: Flags,
+    companions: Ints,
+    chances: Floats,
+    will_clone: Flags,
+    ancestors: Ints,
 ) -> None:
     own = virtual[low : low + len(spent)]
     for i in range(len(spent)):
@@ -124,18 +113,18 @@ def _decide_block(
 def choose_clones(
     key: int,
     group: int,
-    returns: np.ndarray,
+    returns: Floats,
     sign: float,
     reward_scale: float,
-    distances: np.ndarray,
+    distances: Floats,
     distance_scale: float,
     n_rivals: int,
-    spent: np.ndarray,
-    companions: np.ndarray,
-    virtual: np.ndarray,
-    chances: np.ndarray,
-    will_clone: np.ndarray,
-    ancestors: np.ndarray,
+    spent: Flags,
+    companions: Ints,
+    virtual: Floats,
+    chances: Floats,
+    will_clone: Flags,
+    ancestors: Ints,
 ) -> None:
     """Score the walkers and decide which clone. All arrays are (n,); the last four are written.
 

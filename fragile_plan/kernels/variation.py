@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fragile_plan.kernels.jit import inner, kernel
+from fragile_plan.kernels.jit import Floats, Ints, in_place, inner
 from fragile_plan.kernels.random import below, normal, subkey, uniform
 
 # The range of the noise, in half-widths of the box: from polishing to saturating.
@@ -17,7 +17,7 @@ def _log_uniform(share: float, low: float, high: float) -> float:
 
 
 @inner()
-def _add_noise(key: int, window: np.ndarray, size: float, span: int, radius: np.ndarray) -> None:
+def _add_noise(key: int, window: Floats, size: float, span: int, radius: Floats) -> None:
     """Add noise that is linear between knots ``span`` moves apart."""
     n_axes = window.shape[1]
     offset = below(subkey(key, -1), 0, span)
@@ -31,9 +31,7 @@ def _add_noise(key: int, window: np.ndarray, size: float, span: int, radius: np.
 
 
 @inner()
-def _hold_choices(
-    key: int, window: np.ndarray, span: int, low: np.ndarray, high: np.ndarray
-) -> None:
+def _hold_choices(key: int, window: Floats, span: int, low: Floats, high: Floats) -> None:
     """Overwrite with random actions, each held for ``span`` moves on average."""
     n_axes = window.shape[1]
     for move in range(len(window)):
@@ -45,7 +43,7 @@ def _hold_choices(
 
 
 @inner()
-def _retime(tail: np.ndarray, shift: int) -> None:
+def _retime(tail: Floats, shift: int) -> None:
     """Make all of ``tail`` happen ``shift`` moves later, or sooner if that is negative."""
     last = len(tail) - 1
     for step in range(len(tail)):
@@ -55,7 +53,7 @@ def _retime(tail: np.ndarray, shift: int) -> None:
 
 
 @inner()
-def _smooth(window: np.ndarray, weight: float) -> None:
+def _smooth(window: Floats, weight: float) -> None:
     """Low-pass filter forwards and then backwards, so that nothing is delayed."""
     for axis in range(window.shape[1]):
         for move in range(1, len(window)):
@@ -64,15 +62,9 @@ def _smooth(window: np.ndarray, weight: float) -> None:
             window[move, axis] += weight * (window[move + 1, axis] - window[move, axis])
 
 
-@kernel
+@in_place
 def vary(
-    key: int,
-    plans: np.ndarray,
-    rows: np.ndarray,
-    start: int,
-    soon: int,
-    discrete: bool,
-    box: np.ndarray,
+    key: int, plans: Floats, rows: Ints, start: int, soon: int, discrete: bool, box: Floats
 ) -> None:
     """Change the plans at ``rows`` of (n, moves, axes), from move ``start`` on.
 

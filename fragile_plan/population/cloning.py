@@ -52,11 +52,11 @@ class Cloner:
                     container[name] = array = array.copy()
                 plain = array.flags.c_contiguous and not array.dtype.hasobject
                 (self._plain if plain else self._others).append(array)
-        self._spares = [np.empty_like(array) for array in self._plain]
-        rows = [
-            (array.ctypes.data, spare.ctypes.data, array.nbytes // n_walkers)
-            for array, spare in zip(self._plain, self._spares, strict=True)
-        ]
+        self._spare = np.empty(sum(array.nbytes for array in self._plain), np.uint8)
+        rows, spare = [], self._spare.ctypes.data
+        for array in self._plain:
+            rows.append((array.ctypes.data, spare, array.nbytes // n_walkers))
+            spare += array.nbytes
         self._table = np.array(rows, dtype=np.int64).reshape(-1, 3)
         self._lists = np.empty((3, n_walkers), dtype=np.int64)
         self._gather = gather.for_size(n_walkers)

@@ -105,60 +105,30 @@ class Tree:
         rewards: np.ndarray,
         accumulate: bool,
     ) -> tuple[int, int, int, int]:
-        """Add a node for each walker whose ``dts`` is not 0, and update its return and steps.
+        """Add a node for each move whose ``dts`` is not 0, and credit its walker.
+
+        The arrays may have a second axis: each walker's moves, in order.
 
         Returns:
-            How many walkers moved, their steps in all, and how many gained and lost reward.
+            How many moves were made, their steps in all, and how many gained and lost reward.
         """
-        if dts.ndim > 1:
-            return self._add_segment(walkers, actions, dts, rewards, accumulate)
-        size, held = self._size, self._actions
-        if size + len(dts) > len(held):
-            self.reserve(len(dts))
-            held = self._actions
-        if held.dtype != actions.dtype or held.ndim != actions.ndim:
-            held = self._actions = self._widened(actions)
-        counts = history.add_moves(
-            rewards,
-            dts,
-            accumulate,
-            walkers.cum_rewards,
-            walkers.steps,
-            walkers.id_walkers,
-            size,
-            self._parents,
-            self._dts,
-            self._rewards,
-        )
-        self._size = size + counts[0]
-        held[size : self._size] = actions if counts[0] == len(dts) else actions.compress(dts, 0)
-        return counts
-
-    def _add_segment(
-        self,
-        walkers: StatesWalkers,
-        actions: np.ndarray,
-        dts: np.ndarray,
-        rewards: np.ndarray,
-        accumulate: bool,
-    ) -> tuple[int, int, int, int]:
-        """``add_moves`` for arrays whose second axis is each walker's moves, in order."""
-        if not self.has_room(dts.size):
+        n, size, held = len(dts), self._size, self._actions
+        if size + dts.size > len(held):
             self.reserve(dts.size)
-        size, made = self._size, actions[dts > 0]
-        self._actions = self._widened(made)
-        self._actions[size : size + len(made)] = made
+            held = self._actions
+        made = actions.reshape(-1, *actions.shape[dts.ndim :]) if dts.ndim > 1 else actions
+        wide = np.promote_types(held.dtype, made.dtype)
+        if held.dtype != wide or held.shape[1:] != made.shape[1:]:
+            self._actions = np.zeros((len(held), *made.shape[1:]), wide)
+            if held.shape[1:] == made.shape[1:]:
+                self._actions[:size] = held[:size]
+        moves = rewards.reshape(n, -1), dts.reshape(n, -1)
         columns = self._parents, self._dts, self._rewards
         paths = walkers.cum_rewards, walkers.steps, walkers.id_walkers
-        counts = history.add_segment(rewards, dts, accumulate, *paths, size, *columns)
-        self._size += counts[0]
+        counts = history.add_moves(*moves, accumulate, *paths, size, *columns)
+        self._size, whole = size + counts[0], counts[0] == dts.size
+        self._actions[size : self._size] = made if whole else made.compress(dts.ravel(), 0)
         return counts
-
-    def _widened(self, actions: np.ndarray) -> np.ndarray:
-        held = self._actions
-        if held.shape[1:] != actions.shape[1:]:
-            return np.zeros((len(held), *actions.shape[1:]), dtype=actions.dtype)
-        return held.astype(np.promote_types(held.dtype, actions.dtype), copy=False)
 
     def prune(self, holders: Sequence[np.ndarray], new_root: int = -1) -> None:
         """Drop the nodes that lead to no id in ``holders``, and renumber those ids in place.

@@ -312,7 +312,9 @@ class Walkers:
         candidates = np.arange(self.n_walkers)
         for key in self.ranking_keys():
             values = key[candidates]
-            candidates = candidates[values == values.max()]
+            candidates = candidates[values == values[values.argmax()]]
+            if len(candidates) == 1:
+                break
         return int(candidates[0])
 
 

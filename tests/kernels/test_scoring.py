@@ -1,13 +1,24 @@
 """relativize, against worked numbers, a plain statement of it, and judo's."""
 
+import numba
 import numpy as np
 import pytest
 
 from fragile_plan._judo import judo
-from fragile_plan.kernels.scoring import exp_of_negative, log_from_one, relativize
+from fragile_plan.kernels.scoring import exp_of_negative, log_from_one, squash, standard_scale
 from tests.kernels.plain import plain_relativize
 
 ONE_TWO_THREE = (0.293833, 1, 1.799642)
+
+
+@numba.njit
+def _relativize(values, out):
+    squash(values, standard_scale(values), 1.0, out)
+    return out
+
+
+def relativize(values):
+    return _relativize(np.array(values, float), np.empty(len(values)))
 
 
 @pytest.mark.parametrize(
