@@ -147,7 +147,7 @@ def test_it_stops_short_of_death(wall):
 
 def test_the_doomed_live_as_long_as_they_can():
     env = line(lambda x, u: x + 2 + u, is_dead=lambda x: x[:, 0] > 4.9)
-    assert len(fp.StepSwarm(env, **SMALL).run().dts) == 5
+    assert len(fp.StepSwarm(env, **QUIET).run().dts) == 5
 
 
 def test_the_final_cost_counts_where_the_episode_ends():
