@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
+from fragile_plan.envs.actions import whole_dts
 from fragile_plan.envs.base import Environment
 from fragile_plan.errors import InvalidValueError
-from fragile_plan.models.base import whole_dts
 from fragile_plan.population.walkers import StepWalkers
 from fragile_plan.root_models import RootModel, living_or_all
 from fragile_plan.states import StatesEnv, StatesModel

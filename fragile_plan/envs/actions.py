@@ -124,18 +124,15 @@ class ActionFormat:
     def cast(self, actions: Any) -> np.ndarray:
         """Return ``actions`` as (n, *shape) in the space's type."""
         given = np.asarray([self.row(action) for action in actions] if self._leaves else actions)
-        fits = given.shape[1:] == self.shape or given.size == len(given) == self.low.size * len(
-            given
-        )
+        fits = given.shape[1:] == self.shape or (self.low.size == 1 and given.size == len(given))
         if given.dtype.kind not in "biuf" or not (fits or given.size == 0):
             raise InvalidValueError(
                 f"{self.owner} got actions of shape {given.shape} and type {given.dtype}: pass "
                 f"numbers of shape {(len(given), *self.shape)} for {self.space}."
             )
         given = given.reshape(len(given), *self.shape)
-        if given.dtype == self.dtype:
-            cast = given
-        else:
+        cast = given
+        if given.dtype != self.dtype:
             with np.errstate(invalid="ignore", over="ignore"):
                 cast = given.astype(self.dtype)
         legal = (cast >= self.low) & (cast <= self.high)
@@ -158,9 +155,7 @@ class ActionFormat:
 
     def another(self, action: Any) -> Any:
         """Return a copy of one of those, to pass again."""
-        return (
-            action if self.is_discrete else (copy.deepcopy if self._leaves else copy.copy)(action)
-        )
+        return copy.deepcopy(action) if self._leaves else copy.copy(action)
 
     def native(self, actions: np.ndarray) -> np.ndarray:
         """Return rows of a ``Dict`` or ``Tuple`` as (n,) objects, and other actions as they are."""
@@ -213,16 +208,17 @@ def are_legal(space: Any, masks: np.ndarray, actions: np.ndarray) -> np.ndarray:
     return ActionFormat(space, "The environment").allows(masks, actions)
 
 
-def whole_dts(dts: Any) -> np.ndarray:
-    """Return a copy of ``dts`` as (n,) int64."""
+def whole_dts(dts: Any, source: str = "The move") -> np.ndarray:
+    """Return a copy of ``dts`` as (n,) int64, refusing all but whole numbers of at least 1."""
     given = np.asarray(dts)
-    if given.dtype.kind not in "iuf" or given.size != len(given):
-        raise InvalidValueError(f"dt={given!r}: use one whole number for each walker.")
+    if given.dtype.kind not in "iuf" or given.size not in (1, *given.shape[:1]):
+        raise InvalidValueError(f"{source} gave dt={dts!r}: use one whole number for each walker.")
     legal = given >= 1
     if given.dtype.kind == "f":
         legal &= (given == np.floor(given)) & (given < 2.0**62)
     if not legal.all():
-        raise InvalidValueError(f"dt={given[~legal][0]}: use a whole number of at least 1.")
+        bad = given[~legal][0]
+        raise InvalidValueError(f"{source} gave dt={bad}: use whole numbers of at least 1.")
     return given.reshape(-1).astype(np.int64)
 
 

@@ -2,8 +2,8 @@
 
 import pickle
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial, wraps
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from fragile_plan.limits import MAX_WORKERS, usable_cores
 from fragile_plan.pool.actors import cluster_cores, import_ray, launch_actors
 from fragile_plan.pool.process import launch_processes
 from fragile_plan.pool.scheduler import Pool, Worker, check_timeout
-from fragile_plan.states import StateDict, StatesEnv, StatesModel
+from fragile_plan.states import StatesEnv, StatesModel
 
 _PICKLING_ERRORS = (pickle.PickleError, TypeError, ValueError, AttributeError, RuntimeError)
 # One move for each walker, or the actions of a segment, (n, k, ...).
@@ -75,6 +75,14 @@ class _Delegate:
         setattr(wrapper.env, self._name, value)
 
 
+def _forwarded(method: Any) -> Any:
+    @wraps(method, updated=())
+    def forward(self: Any, *arguments: Any, **options: Any) -> Any:
+        return getattr(self.env, method.__name__)(*arguments, **options)
+
+    return forward
+
+
 class PooledEnv(Environment):
     """Steps batches on copies of ``env``, and leaves everything else to ``env`` itself.
 
@@ -92,7 +100,22 @@ class PooledEnv(Environment):
     name: Any = _Delegate()
     frames_per_second: Any = _Delegate()
     unwrapped: Any = _Delegate()
-    native_actions: Any = _Delegate()
+    reset = _forwarded(Environment.reset)
+    get_params_dict = _forwarded(Environment.get_params_dict)
+    reseed = _forwarded(Environment.reseed)
+    capture = _forwarded(Environment.capture)
+    capture_state = _forwarded(Environment.capture_state)
+    final_rewards = _forwarded(Environment.final_rewards)
+    checked = _forwarded(Environment.checked)
+    act = _forwarded(Environment.act)
+    timed_out = _forwarded(Environment.timed_out)
+    replay = _forwarded(Environment.replay)
+    draw = _forwarded(Environment.draw)
+    frames = _forwarded(Environment.frames)
+    recipe = _forwarded(Environment.recipe)
+    pack_states = _forwarded(Environment.pack_states)
+    unpack_states = _forwarded(Environment.unpack_states)
+    native_actions = _forwarded(Environment.native_actions)
 
     def __init__(self, env: Any, n_workers: int | None, timeout: float | None) -> None:
         self._n_workers = (
@@ -211,51 +234,6 @@ class PooledEnv(Environment):
     @property
     def uses_chance(self) -> bool:
         return self._met_chance or self.env.uses_chance
-
-    def reset(self, batch_size: int = 1, *, seed: int | None = None) -> StatesEnv:
-        return self.env.reset(batch_size, seed=seed)
-
-    def get_params_dict(self) -> StateDict:
-        return self.env.get_params_dict()
-
-    def reseed(self, env_states: StatesEnv, seeds: np.ndarray) -> StatesEnv:
-        return self.env.reseed(env_states, seeds)
-
-    def capture(self, live_env: Any) -> StatesEnv:
-        return self.env.capture(live_env)
-
-    def capture_state(self, live_env: Any) -> StatesEnv:
-        return self.env.capture_state(live_env)
-
-    def final_rewards(self, env_states: StatesEnv) -> np.ndarray | None:
-        return self.env.final_rewards(env_states)
-
-    def checked(self, outcome: StatesEnv, batch_size: int) -> StatesEnv:
-        return self.env.checked(outcome, batch_size)
-
-    def act(self, env_states: StatesEnv, action: Any, dt: int) -> tuple[StatesEnv, int]:
-        return self.env.act(env_states, action, dt)
-
-    def timed_out(self, model_states: StatesModel, env_states: StatesEnv) -> np.ndarray:
-        return self.env.timed_out(model_states, env_states)
-
-    def replay(self, seed: int, actions: np.ndarray, dts: np.ndarray) -> np.ndarray:
-        return self.env.replay(seed, actions, dts)
-
-    def draw(self, state: Any) -> np.ndarray | None:
-        return self.env.draw(state)
-
-    def frames(self, seed: int, actions: np.ndarray, dts: np.ndarray) -> Iterator[np.ndarray]:
-        return self.env.frames(seed, actions, dts)
-
-    def recipe(self) -> dict[str, Any] | None:
-        return self.env.recipe()
-
-    def pack_states(self, states: np.ndarray) -> Any:
-        return self.env.pack_states(states)
-
-    def unpack_states(self, packed: Any) -> np.ndarray:
-        return self.env.unpack_states(packed)
 
     def stop_workers(self) -> None:
         """End the workers alone. The next batch starts new ones, from ``env`` as it is then."""

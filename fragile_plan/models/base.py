@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fragile_plan.envs.actions import whole_dts
 from fragile_plan.errors import InvalidValueError
 from fragile_plan.states import StateDict, StatesEnv, StatesModel, StatesWalkers
 
@@ -114,16 +115,3 @@ class KeyedModel(Model):
                 blank[...] = last
         self._draw(int(np.random.default_rng(rng).integers(2**63)), env_states, moves)
         return moves
-
-
-def whole_dts(dts: Any, source: str) -> np.ndarray:
-    """Return ``dts`` as (n,) int64, refusing all but whole numbers of at least 1."""
-    values = np.asarray(dts).reshape(-1)
-    if values.dtype.kind not in "iuf":
-        raise InvalidValueError(f"{source} gave dt={dts!r}: use whole numbers of at least 1.")
-    bad = ~((values >= 1) & (values == np.floor(values)) & np.isfinite(values))
-    if bad.any():
-        raise InvalidValueError(
-            f"{source} gave dt={values[bad][0]}: use whole numbers of at least 1."
-        )
-    return values.astype(np.int64, copy=False)

@@ -1,5 +1,6 @@
 """What all adapters of Gymnasium environments share: playing plans on a stock copy."""
 
+import contextlib
 import copy
 import functools
 import math
@@ -10,25 +11,21 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from fragile_plan.checks import check_int, check_seed
 from fragile_plan.envs.actions import ActionFormat, batch_size_of
-from fragile_plan.envs.adapters import registry
+from fragile_plan.envs.adapters import layers, registry
 from fragile_plan.envs.adapters.blueprint import Blueprint
-from fragile_plan.envs.adapters.graph import are_alike
-from fragile_plan.envs.adapters.layers import (
-    Settings,
-    all_layers,
-    comes_from,
-    is_patched,
-    layers_of,
-)
 from fragile_plan.envs.adapters.plangym import as_gymnasium
 from fragile_plan.envs.adapters.rendering import picture_of
 from fragile_plan.envs.base import Environment, exclusive
 from fragile_plan.envs.trajectory import Step, Trajectory
 from fragile_plan.errors import InvalidValueError
-from fragile_plan.states import StatesEnv, StatesModel
+from fragile_plan.states import StatesEnv, StatesModel, object_array
 
 _NUMBERS = (float, int, np.float32, np.integer)
+# What a move gives, with the type of each that is one number. `terminals` includes lost games.
+_FIELDS = {"states": None, "observs": None, "rewards": np.float64, "oobs": bool, "terminals": bool}
+_FIELDS |= {"rolled_over": bool, "action_masks": None, "n_steps": np.int64}
 IsDead = bool | Callable[[Any, float, dict[str, Any]], bool] | None
 
 
@@ -56,28 +53,6 @@ class Adapter(Environment):
     def convert_observation(self, observation: Any) -> np.ndarray:
         """Return an observation of the Gymnasium environment as one row of ``observs``."""
         return np.array(observation, self.observation_space.dtype)
-
-    def _states_of(self, env_states: StatesEnv, n_walkers: int) -> list[Any]:
-        states = env_states.states
-        if states.dtype != object or states.ndim != 1:
-            raise InvalidValueError(
-                f"{self.name} got states of type {states.dtype} and shape {states.shape}: pass "
-                "those that its reset or step returned."
-            )
-        return list(states) * (n_walkers if len(states) == 1 else 1)
-
-    def _reseed_each(
-        self, env_states: StatesEnv, seeds: np.ndarray, reseeded: Callable[[Any, int], Any]
-    ) -> StatesEnv:
-        """Apply ``reseeded`` to each walker. Those that were one state and seed stay one."""
-        walkers = env_states.take(np.arange(env_states.n))
-        states, made = self._states_of(walkers, walkers.n), {}
-        for i, seed in enumerate(np.broadcast_to(seeds, walkers.n).tolist()):
-            key = id(states[i]), int(seed) % 2**64
-            if key not in made:
-                made[key] = reseeded(states[i], key[1])
-            walkers.states[i] = made[key]
-        return walkers
 
     def _play(self, env: Any, seed: int, actions: Any, dts: Any) -> Iterator[tuple[int, Step]]:
         """Yield the index of the move and what each step gave, until the episode ends."""
@@ -119,8 +94,8 @@ class Adapter(Environment):
 
     @property
     def frames_per_second(self) -> float:
-        simulator = all_layers(self._blueprint.build())[-1]
-        if comes_from(simulator, "ale_py"):
+        simulator = layers.all_layers(self._blueprint.build())[-1]
+        if layers.comes_from(simulator, "ale_py"):
             return 60.0 / float(np.mean(simulator._frameskip))
         return float(getattr(simulator, "metadata", {}).get("render_fps") or 30.0)
 
@@ -134,49 +109,31 @@ class Adapter(Environment):
         if self._blueprint.shared:
             return None
         with self._blueprint.borrowed() as env:
-            recipe = registry.guess_recipe(env)
-            if recipe is None or any(is_patched(type(layer)) for layer in layers_of(env)):
-                return None
-            spec = registry.find_spec(recipe["id"])
-            try:
-                stock = registry.make_stock(spec, registry.make_keywords(spec, recipe["options"]))
-            except InvalidValueError:  # Its constructor changed an option in place, say.
-                return None
-            if Settings(stock).difference(env):
-                return None
-            for each in (stock, env):
-                each.reset(seed=0)
-            return recipe if are_alike(stock, env) else None
+            return registry.recipe_of(env)
 
     @functools.cached_property
-    def _settings(self) -> Settings:
-        return Settings(self._blueprint.build())
+    def _settings(self) -> layers.Settings:
+        return layers.Settings(self._blueprint.build())
 
-    @exclusive
     def capture(self, live_env: Any) -> StatesEnv:
-        env = self._checked_live(live_env)
-        if difference := self._difference(env):
-            fix = "Build the planner from the live environment itself"
-            if not self._misfit(layers_of(env)):
-                fix += ", or pass approximate=True to take its state and plan with these physics"
-            raise self._not_planned_for(difference, fix)
-        return self._read_started(env, approximate=False)
+        return self._capture(live_env, approximate=False)
+
+    def capture_state(self, live_env: Any) -> StatesEnv:
+        return self._capture(live_env, approximate=True)
 
     @exclusive
-    def capture_state(self, live_env: Any) -> StatesEnv:
-        env = self._checked_live(live_env)
-        if misfit := self._misfit(layers_of(env)):
-            raise self._not_planned_for(misfit, "Even with approximate=True, its state must fit")
-        return self._read_started(env, approximate=True)
-
-    def _checked_live(self, live_env: Any) -> Any:
+    def _capture(self, live_env: Any, approximate: bool) -> StatesEnv:
         env = as_gymnasium(live_env)
         if not isinstance(env, gymnasium.Env):
             raise InvalidValueError(f"live_env={live_env!r}: pass the Gymnasium environment.")
-        return env
-
-    def _read_started(self, env: Any, approximate: bool) -> StatesEnv:
-        if any(vars(layer).get("_has_reset") is False for layer in all_layers(env)):
+        if approximate and (misfit := self._misfit(layers.layers_of(env))):
+            raise self._not_planned_for(misfit, "Even with approximate=True, its state must fit")
+        if not approximate and (difference := self._difference(env)):
+            fix = "Build the planner from the live environment itself"
+            if not self._misfit(layers.layers_of(env)):
+                fix += ", or pass approximate=True to take its state and plan with these physics"
+            raise self._not_planned_for(difference, fix)
+        if any(vars(layer).get("_has_reset") is False for layer in layers.all_layers(env)):
             raise self._not_reset()
         return self._read(env, approximate)
 
@@ -194,7 +151,7 @@ class Adapter(Environment):
 
     def _steps_played(self, env: Any) -> int:
         """Return the step count that leaves as much time as ``env`` has left."""
-        limits = [x for x in all_layers(env) if isinstance(x, gymnasium.wrappers.TimeLimit)]
+        limits = [x for x in layers.all_layers(env) if isinstance(x, gymnasium.wrappers.TimeLimit)]
         if not limits or self.max_episode_steps is None:
             return 0
         left = min(x._max_episode_steps - (x._elapsed_steps or 0) for x in limits)
@@ -211,27 +168,111 @@ class Adapter(Environment):
 
 
 class Stepwise(Adapter):
-    """An adapter that steps its walkers one by one, and ends a held action that turns illegal."""
+    """An adapter that holds each walker's state as an object, and steps them one by one."""
+
+    _is_dead: IsDead
+    _has_masks = False
+    # The last seed, with its walker: a reset can cost hundreds of steps.
+    _start: Any = None
 
     @abstractmethod
-    def _step_all(
-        self, states: list[Any], actions: np.ndarray, dts: np.ndarray, cautious: bool
-    ) -> StatesEnv:
-        """Move each state. Looking ahead is ``cautious``, and the real episode is not."""
+    def _first(self, seed: int) -> tuple[Any, np.ndarray, np.ndarray | None]:
+        """Return the state, observation and mask at the start of an episode."""
+
+    @abstractmethod
+    def _hold(self, state: Any, action: Any, dt: int, cautious: bool) -> tuple[Any, ...]:
+        """Move one walker, until it ends or its action turns illegal. Return its ``_FIELDS``.
+
+        Looking ahead is ``cautious``, and the real episode is not.
+        """
+
+    @abstractmethod
+    def _reseeded(self, state: Any, seed: int) -> Any:
+        """Return the first half of a state with another random future."""
+
+    def _in_use(self) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
 
     def _legal_dts(self, moves: StatesModel, walkers: StatesEnv, dts: np.ndarray) -> np.ndarray:
         return dts
 
+    def _judged(self, by_default: bool, observation: Any, reward: float, info: Any) -> bool:
+        if callable(self._is_dead):
+            return bool(self._is_dead(observation, reward, info))
+        return by_default if self._is_dead is None else self._is_dead
+
+    def _walkers(self, rows: list[tuple[Any, ...]]) -> StatesEnv:
+        space: Any = self.observation_space
+        columns = dict(zip(_FIELDS, list(zip(*rows, strict=True)) or [()] * 8, strict=True))
+        fields = {
+            "states": object_array(columns["states"]),
+            "observs": np.array(columns["observs"], space.dtype).reshape(len(rows), *space.shape),
+        }
+        fields |= {name: np.array(columns[name], kind) for name, kind in _FIELDS.items() if kind}
+        if self._has_masks:
+            free = np.ones(self._actions.n_choices, bool)
+            masks = [free if mask is None else mask for mask in columns["action_masks"]]
+            fields["action_masks"] = np.array(masks, bool).reshape(-1, len(free))
+        dead, ended, rolled = fields["oobs"], fields["terminals"], fields.pop("rolled_over")
+        fields["terminals"] = ended & ~dead
+        if self.method == "emulator":
+            spared = dead & ~(ended | rolled) & (self._is_dead is None)
+            fields |= {"rolled_over": rolled, "lost_life": spared}
+        return StatesEnv._of(len(rows), fields)
+
+    def _walker_at(self, state: Any, observation: np.ndarray, mask: Any = None) -> StatesEnv:
+        row = state, observation, 0.0, False, False, False, mask, 0
+        return self.checked(self._walkers([row]), 1)
+
+    @exclusive
+    def reset(self, batch_size: int = 1, *, seed: int | None = None) -> StatesEnv:
+        batch_size, seed = check_int("batch_size", batch_size), check_seed(seed)
+        if self._start is None or self._start[0] != seed:
+            self._start = seed, self._walker_at(*self._first(seed))
+        return self._start[1].take(np.zeros(batch_size, int))
+
+    def _states_of(self, env_states: StatesEnv, n_walkers: int) -> list[Any]:
+        states = env_states.states
+        if states.dtype != object or states.ndim != 1:
+            raise InvalidValueError(
+                f"{self.name} got states of type {states.dtype} and shape {states.shape}: pass "
+                "those that its reset or step returned."
+            )
+        return list(states) * (n_walkers if len(states) == 1 else 1)
+
+    @exclusive
+    def _each_move(self, moves: StatesModel, walkers: StatesEnv, play: Any) -> list[Any]:
+        """Return ``play(state, action, dt)`` of each walker."""
+        n = batch_size_of(moves, walkers.n)
+        actions, dts = self._actions.moves(moves, n)
+        arguments = self._states_of(walkers, n), self._actions.each(actions), dts.tolist()
+        with self._in_use():
+            return list(map(play, *arguments))
+
     def step(self, model_states: StatesModel, env_states: StatesEnv) -> StatesEnv:
-        n = batch_size_of(model_states, env_states.n)
-        actions, dts = self._actions.moves(model_states, n)
-        return self._step_all(self._states_of(env_states, n), actions, dts, cautious=True)
+        hold = functools.partial(self._hold, cautious=True)
+        return self._walkers(self._each_move(model_states, env_states, hold))
 
     def act(self, env_states: StatesEnv, action: Any, dt: int) -> tuple[StatesEnv, int]:
         move = StatesModel(1, actions=self._actions.row(action)[None], dt=dt)
-        actions, dts = self._actions.moves(move, 1)
-        outcome = self._step_all(self._states_of(env_states, 1), actions, dts, cautious=False)
-        return self.checked(outcome, 1), int(outcome["n_steps"][0])
+        rows = self._each_move(move, env_states, functools.partial(self._hold, cautious=False))
+        return self.checked(self._walkers(rows), 1), rows[0][-1]
+
+    @exclusive
+    def reseed(self, env_states: StatesEnv, seeds: np.ndarray) -> StatesEnv:
+        walkers = env_states.take(np.arange(env_states.n))
+        states, made = self._states_of(walkers, walkers.n), {}
+        with self._in_use():  # Walkers that were one state and seed stay one.
+            for i, seed in enumerate(np.broadcast_to(seeds, walkers.n).tolist()):
+                key = id(states[i]), int(seed) % 2**64
+                if key not in made:
+                    made[key] = self._reseeded(states[i][0], key[1]), states[i][1]
+                walkers.states[i] = made[key]
+        return walkers
+
+    def close(self) -> None:
+        for name in self._local:
+            vars(self).pop(name, None)
 
 
 def as_reward(reward: Any, owner: str) -> float:

@@ -3,23 +3,16 @@
 import functools
 from typing import Any
 
-import gymnasium
 import numpy as np
+from gymnasium import spaces
 
-from fragile_plan.checks import check_int, check_seed
 from fragile_plan.envs.actions import ActionFormat
+from fragile_plan.envs.adapters import layers
 from fragile_plan.envs.adapters.adapter import Adapter, IsDead, Stepwise
 from fragile_plan.envs.adapters.blueprint import Blueprint
 from fragile_plan.envs.adapters.emulator import ROLL_OVER, Emulator
-from fragile_plan.envs.adapters.layers import (
-    Settings,
-    is_stock,
-    layers_of,
-    native_settings,
-    time_limit_of,
-)
 from fragile_plan.envs.base import exclusive
-from fragile_plan.states import StatesEnv, StatesModel, object_array
+from fragile_plan.states import StatesEnv, StatesModel
 
 FRAMES_PER_DECISION = 15
 SAMPLES_PER_STEP = 100
@@ -30,14 +23,14 @@ _OBSERVERS = {"ram": "getRAM", "rgb": "getScreenRGB", "grayscale": "getScreenGra
 
 def is_bare_atari(env: Any) -> bool:
     """Return whether ``env`` is a joystick game with a fixed frameskip and at most a time limit."""
-    game = layers_of(env)[-1]
+    game = layers.layers_of(env)[-1]
     return (
-        (type(game).__module__, type(game).__name__) == ("ale_py.env", "AtariEnv")
-        and is_stock(env)
-        and native_settings(game.ale).items() >= _ORDINARY.items()
+        layers.path_of(type(game)) == "ale_py.env.AtariEnv"
+        and layers.is_stock(env)
+        and layers.native_settings(game.ale).items() >= _ORDINARY.items()
         and isinstance(game._frameskip, int)
-        and isinstance(game.action_space, gymnasium.spaces.Discrete)
-        and isinstance(game.observation_space, gymnasium.spaces.Box)
+        and isinstance(game.action_space, spaces.Discrete)
+        and isinstance(game.observation_space, spaces.Box)
     )
 
 
@@ -54,22 +47,18 @@ class Atari(Stepwise):
     _local = (*Adapter._local, "_game", "_present", "_start")
     # The state that the emulator is in, which needs no restoring.
     _present: Any = None
-    # The last seed, with its state and observation: a seeded reset reloads the cartridge.
-    _start: Any = None
 
     def __init__(self, env: Any, blueprint: Blueprint, name: str, is_dead: IsDead) -> None:
         game = env.unwrapped
         self.name, self._blueprint, self._is_dead = name, blueprint, is_dead
         self._own_options = {} if is_dead is None else {"is_dead": is_dead}
-        self.action_space = gymnasium.spaces.Discrete(game.action_space.n)
-        self.observation_space = gymnasium.spaces.Box(
-            0, 255, game.observation_space.shape, np.uint8
-        )
+        self.action_space = spaces.Discrete(game.action_space.n)
+        self.observation_space = spaces.Box(0, 255, game.observation_space.shape, np.uint8)
         self._actions = ActionFormat(self.action_space, name)
         self._joystick = [action.value for action in game._action_set]
         self.action_names = [action.name.lower() for action in game._action_set]
         self._frameskip = game._frameskip
-        self.max_episode_steps = time_limit_of(env)
+        self.max_episode_steps = layers.time_limit_of(env)
         self._step_limit = self.max_episode_steps or 2**62
         self._is_sticky = game.ale.getFloat("repeat_action_probability") > 0
         self.default_dt = max(1, round(FRAMES_PER_DECISION / self._frameskip))
@@ -77,7 +66,7 @@ class Atari(Stepwise):
     @functools.cached_property
     def _game(self) -> Any:
         env = self._blueprint.build()
-        vars(self)["_settings"] = Settings(env)
+        vars(self)["_settings"] = layers.Settings(env)
         Emulator(env.unwrapped)
         return env.unwrapped
 
@@ -89,23 +78,10 @@ class Atari(Stepwise):
     def frames_per_second(self) -> float:
         return 60.0 / self._frameskip
 
-    def _walkers_at(self, state: Any, observation: np.ndarray, batch_size: int) -> StatesEnv:
-        return StatesEnv(
-            batch_size,
-            states=object_array([state] * batch_size),
-            observs=np.repeat(observation[None], batch_size, axis=0),
-            rolled_over=np.zeros(batch_size, bool),
-            lost_life=np.zeros(batch_size, bool),
-        )
-
-    @exclusive
-    def reset(self, batch_size: int = 1, *, seed: int | None = None) -> StatesEnv:
-        batch_size, seed = check_int("batch_size", batch_size), check_seed(seed)
-        if self._start is None or self._start[0] != seed:
-            self._present = None
-            observation, _ = self._game.reset(seed=seed)
-            self._start = seed, (self._game.ale.save(), 0), observation
-        return self._walkers_at(self._start[1], self._start[2], batch_size)
+    def _first(self, seed: int) -> tuple[Any, np.ndarray, None]:
+        self._present = None
+        observation, _ = self._game.reset(seed=seed)
+        return (self._game.ale.save(), 0), observation, None
 
     @exclusive
     def timed_out(self, model_states: StatesModel, env_states: StatesEnv) -> np.ndarray:
@@ -115,29 +91,8 @@ class Atari(Stepwise):
         finally:
             self._step_limit = limit
 
-    @exclusive
-    def _step_all(
-        self, states: list[Any], actions: np.ndarray, dts: np.ndarray, cautious: bool
-    ) -> StatesEnv:
-        n, game = len(states), self._game
-        observs = np.empty((n, *game.observation_space.shape), np.uint8)
-        # Writing into a given array saves the emulator building one for each walker.
-        observe, rows = getattr(game.ale.ale, _OBSERVERS[game._obs_type]), []
-        for state, action, dt, seen in zip(
-            states, actions.tolist(), dts.tolist(), observs, strict=True
-        ):
-            rows.append(self._hold(state, self._joystick[action], dt, cautious))
-            observe(seen)
-        states = [row[0] for row in rows]
-        table = np.array([row[1:] for row in rows], np.float64).reshape(n, 6).T.copy()
-        rewards, n_steps = table[0], table[5].astype(int)
-        fields = {"states": object_array(states), "observs": observs, "rewards": rewards}
-        flags = zip(("oobs", "terminals", "rolled_over", "lost_life"), table[1:5] > 0, strict=True)
-        return StatesEnv._of(n, fields | dict(flags) | {"n_steps": n_steps})
-
     def _hold(self, state: Any, action: int, dt: int, cautious: bool) -> tuple[Any, ...]:
-        """Return the state, reward, four flags and steps taken after one walker's move."""
-        emulator = self._game.ale
+        emulator, action = self._game.ale, self._joystick[action]
         present, self._present = self._present, None
         if state is not present:
             emulator.restore(state[0])
@@ -155,26 +110,26 @@ class Atari(Stepwise):
             if is_over() or get_lives() != lives or reward <= ROLL_OVER:
                 over, lost_life, lives = is_over(), get_lives() < lives, get_lives()
                 if is_over(with_truncation=False):
-                    dead = self._judged(emulator.is_defeat(reward, lost_life), reward)
+                    dead = self._died(emulator.is_defeat(reward, lost_life), reward)
                 else:
                     rolled |= reward <= ROLL_OVER
-                    dead = cautious and (rolled or (lost_life and self._judged(True, reward)))
+                    dead = cautious and (rolled or (lost_life and self._died(True, reward)))
         steps = state[1] + taken
         self._present = emulator.save(), steps
-        over = over or steps >= self._step_limit
-        spared = dead and not (over or rolled) and self._is_dead is None
-        return self._present, total, dead, over > dead, rolled, spared, taken
+        ended = over or steps >= self._step_limit
+        return self._present, self._observed(ale), total, dead, ended, rolled, None, taken
 
-    def _judged(self, by_default: bool, reward: float) -> bool:
-        if callable(self._is_dead):
-            return bool(self._is_dead(self._game._get_obs(), reward, self._game._get_info()))
-        return by_default if self._is_dead is None else self._is_dead
+    def _observed(self, ale: Any) -> np.ndarray:
+        return getattr(ale, _OBSERVERS[self._game._obs_type])()
+
+    def _died(self, by_default: bool, reward: float) -> bool:
+        return self._judged(by_default, self._game._get_obs(), reward, self._game._get_info())
+
+    def _reseeded(self, state: Any, seed: int) -> Any:
+        return self._game.ale.reseeded(state, seed)
 
     def reseed(self, env_states: StatesEnv, seeds: np.ndarray) -> StatesEnv:
-        if not self._is_sticky:
-            return env_states
-        reseeded = self._game.ale.reseeded
-        return self._reseed_each(env_states, seeds, lambda s, seed: (reseeded(s[0], seed), s[1]))
+        return super().reseed(env_states, seeds) if self._is_sticky else env_states
 
     @exclusive
     def draw(self, state: Any) -> np.ndarray | None:
@@ -189,8 +144,4 @@ class Atari(Stepwise):
     def _read(self, env: Any, approximate: bool) -> StatesEnv:
         ale = env.unwrapped.ale
         state = self._game.ale.read(ale), self._steps_played(env)
-        return self._walkers_at(state, getattr(ale, _OBSERVERS[self._game._obs_type])(), 1)
-
-    def close(self) -> None:
-        for name in self._local:
-            vars(self).pop(name, None)
+        return self._walker_at(state, self._observed(ale))

@@ -9,6 +9,7 @@ import contextlib
 import copy
 import itertools
 import types
+import warnings
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -16,30 +17,8 @@ from typing import Any
 import gymnasium
 from gymnasium.utils import EzPickle
 
+from fragile_plan.envs.adapters import graph, layers
 from fragile_plan.envs.adapters.freezing import is_ordinary
-from fragile_plan.envs.adapters.graph import (
-    ABSENT,
-    are_alike,
-    describe,
-    differences,
-    is_inert,
-    is_library,
-    parts_of,
-    walk,
-)
-from fragile_plan.envs.adapters.layers import (
-    all_layers,
-    assigned_by,
-    comes_from,
-    is_drawing,
-    layers_of,
-    link_name,
-    native_settings,
-    only_counts,
-    only_watches,
-    state_owner,
-    tables_of,
-)
 from fragile_plan.envs.adapters.ties import Recorder, Tie, members_of, tied_methods, view_into
 from fragile_plan.envs.adapters.values import is_plain, same
 from fragile_plan.errors import InexactEnvironmentError
@@ -63,14 +42,14 @@ class _Layer:
 
     def __getstate__(self) -> dict[str, Any]:
         # Another process imports the class anew, without what was assigned to it here.
-        values = {name: getattr(self.kind, name, ABSENT) for name in dir(self.kind)}
+        values = {name: getattr(self.kind, name, graph.ABSENT) for name in dir(self.kind)}
         data = {k: v for k, v in values.items() if is_plain(v) or type(v) is list}
         return vars(self) | {"on_class": {k: v for k, v in data.items() if k[:2] != "__"}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update({"settings": {}} | state)
         for name, value in vars(self).pop("on_class", {}).items():
-            if not same(value, getattr(self.kind, name, ABSENT)):
+            if not same(value, getattr(self.kind, name, graph.ABSENT)):
                 self.attributes.setdefault(name, value)
         for name, (owner, *place) in vars(self).pop("views", {}).items():  # File version 1.
             view, memory = self.attributes[name], self.attributes[owner]
@@ -100,47 +79,50 @@ class Blueprint:
     def __init__(
         self, env: Any, factory: Callable[[], Any] | None = None, watched: bool = False
     ) -> None:
-        stack, chain = layers_of(env), all_layers(env)
-        owned = {id(value): value for _, value in walk(((), layer) for layer in stack)}
+        stack, chain = layers.layers_of(env), layers.all_layers(env)
+        owned = {id(value): value for _, value in graph.walk(stack)}
         owned |= {id(layer): layer for layer in chain}
         methods = {id(layer): dict(tied_methods(layer, owned)) for layer in stack}
         self._watched = watched or any(map(_is_users_function, owned.values()))
-        layers = _kept(chain, self._watched)
-        layers += [v for v in owned.values() if _is_layer(v) and not any(v is x for x in chain)]
-        self._layers = [_Layer(type(layer)) for layer in layers]
-        memo = {id(layer): record for layer, record in zip(layers, self._layers, strict=True)}
+        copied = _kept(chain, self._watched)
+        copied += [v for v in owned.values() if _is_layer(v) and not any(v is x for x in chain)]
+        self._layers = [_Layer(type(layer)) for layer in copied]
+        memo = {id(layer): record for layer, record in zip(copied, self._layers, strict=True)}
         for layer in reversed(chain):
             if id(layer) not in memo:
                 memo[id(layer)] = memo[id(layer.env)]
         recorder = Recorder(owned, memo)
         self.shared: list[str] = []
         self.shared_values, self._factory, self._original = recorder.shared, None, None
-        for layer, record in zip(layers, self._layers, strict=True):
+        for layer, record in zip(copied, self._layers, strict=True):
             for name, value in (vars(layer) | methods.get(id(layer), {}) | _muting(layer)).items():
                 self._record(record, name, value, recorder)
-            record.tables = tables_of(layer)
+            record.tables = layers.tables_of(layer)
         leak = None if self.shared else self._leak(chain)
         if factory is not None and (self.shared or leak):
             self.use_factory(factory)
-        elif self.shared and (owner := state_owner(stack)) is not None:
+        elif self.shared and (owner := layers.state_owner(stack)) is not None:
             self._original = stack[owner]
         elif factory is not None and not any(map(_shows_or_writes, chain)):
             self._witness = factory, env
-        if leak and (factory is None or all_layers(self.build())[-1] is chain[-1]):
+        if leak and (factory is None or layers.all_layers(self.build())[-1] is chain[-1]):
             raise InexactEnvironmentError(
                 f"A copy of {type(chain[-1]).__name__} would still read the original, through "
                 f"{leak}. Reach it through self, or pass a function that builds all of it anew."
             )
         if self.is_cheap and not self._witness and any(map(_copies_itself, owned.values())):
-            found = differences(stack, layers_of(self.build()))
-            self.losses = [describe(stack, path) for path, ours, _ in found if ours is not ABSENT]
+            found = graph.differences(stack, layers.layers_of(self.build()))
+            lost = (path for path in found if graph.at(stack, path) is not graph.ABSENT)
+            self.losses = [".".join(map(str, (type(stack[p[0]]).__name__, *p[1:]))) for p in lost]
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_witness": None}
 
     def _record(self, record: _Layer, name: str, value: Any, recorder: Recorder) -> None:
-        if is_drawing(value) and name in assigned_by(record.kind):  # Rendering makes it anew.
-            if name not in assigned_by(record.kind, constructors=True):
+        if layers.is_drawing(value) and name in layers.assigned_by(
+            record.kind
+        ):  # Rendering makes it anew.
+            if name not in layers.assigned_by(record.kind, constructors=True):
                 return
             value = None
         elif name == "_cached_spec":
@@ -154,7 +136,7 @@ class Blueprint:
             record.attributes[name] = recorder.copy(value)
         except copy.Error:
             record.uncopyable.append(name)
-            record.settings[name] = native_settings(value)
+            record.settings[name] = layers.native_settings(value)
             if not issubclass(record.kind, EzPickle):
                 record.attributes[name] = value
                 self.shared.append(f"{record.kind.__name__}.{name}")
@@ -163,7 +145,7 @@ class Blueprint:
         """Return the way by which the record, or the code of a class in it, reaches a layer."""
 
         def parts(value: Any) -> Any:
-            kind, held = type(value), parts_of(value) or {}
+            kind, held = type(value), graph.parts_of(value) or {}
             if kind is _Layer:
                 kind, held = value.kind, value.attributes
                 held = {k: v for k, v in held.items() if k not in value.tables}
@@ -173,7 +155,7 @@ class Blueprint:
             return {**held, **code} if code else held
 
         ids = set(map(id, originals))
-        for path, value in walk((((), record) for record in self._layers), parts=parts):
+        for path, value in graph.walk(self._layers, parts):
             if id(value) in ids:
                 return " > ".join(key for key in path if isinstance(key, str))
         return None
@@ -209,9 +191,15 @@ class Blueprint:
         if self._witness is None:
             return None
         factory, first = self._witness
-        env = factory()
-        known = set(map(id, all_layers(first)))
-        if any(id(layer) in known for layer in all_layers(env)) or not are_alike(first, env):
+        try:
+            env = factory()
+        except Exception as error:  # noqa: BLE001 (copies serve without it; it is reported)
+            warnings.warn(f"The factory's second call raised {error!r}.", stacklevel=1)
+            env = first
+        known = set(map(id, layers.all_layers(first)))
+        if any(id(layer) in known for layer in layers.all_layers(env)) or not graph.are_alike(
+            first, env
+        ):
             self._witness = None
             return None
         return _without_watchers(env, True)
@@ -240,7 +228,7 @@ class Blueprint:
     def release(self, env: Any) -> None:
         """Close a copy that holds more than memory: a factory's handles, or MuJoCo's context."""
         # Other close() methods quit pygame altogether, which would shut the user's own window.
-        drawn = comes_from(all_layers(env)[-1], "gymnasium.envs.mujoco")
+        drawn = layers.comes_from(layers.all_layers(env)[-1], "gymnasium.envs.mujoco")
         if self._factory is not None or (drawn and not self.shared):
             env.close()
 
@@ -260,7 +248,7 @@ def _blank(record: _Layer) -> Any:
 
 def _apply(settings: dict[str, Any], engine: Any, layer: Any) -> None:
     """Give the emulator or world that a constructor made the original's ``native_settings``."""
-    stock = native_settings(engine)
+    stock = layers.native_settings(engine)
     changed = {key: value for key, value in settings.items() if stock.get(key, value) != value}
     for key, value in changed.items():
         if key == "gravity":
@@ -281,7 +269,7 @@ def _is_layer(value: Any) -> bool:
 
 def _is_users_function(value: Any) -> bool:
     is_function = type(value) is types.FunctionType
-    return is_function and not is_library(value.__module__) and not is_inert(value)
+    return is_function and not graph.is_library(value.__module__) and not graph.is_inert(value)
 
 
 def _copies_itself(value: Any) -> bool:
@@ -295,24 +283,24 @@ def _shows_or_writes(layer: Any) -> bool:
 
 
 def _muting(layer: Any) -> dict[str, Any]:
-    return _MUTED if only_counts(layer) and "results_writer" in vars(layer) else {}
+    return _MUTED if layers.only_counts(layer) and "results_writer" in vars(layer) else {}
 
 
 def _kept(chain: list[Any], watched: bool) -> list[Any]:
     """Return the layers of a copy. A counter stays if code other than Gymnasium's could read it."""
     kept = []
     for layer in chain:
-        if not only_watches(layer) or (watched and only_counts(layer)):
+        if not layers.only_watches(layer) or (watched and layers.only_counts(layer)):
             kept.append(layer)
             watched |= not type(layer).__module__.startswith("gymnasium.")
     return kept
 
 
 def _without_watchers(env: Any, watched: bool) -> Any:
-    stack = _kept(all_layers(env), watched)
+    stack = _kept(layers.all_layers(env), watched)
     for layer, inner in itertools.pairwise(stack):
         vars(layer).update(_muting(layer))
-        setattr(layer, link_name(layer) or "env", inner)
+        setattr(layer, layers.link_name(layer) or "env", inner)
     if getattr(stack[-1], "render_mode", None) == "human":
         stack[-1].render_mode = None
     return stack[0]

@@ -9,7 +9,7 @@ from fragile_plan.checks import check_seed
 from fragile_plan.envs.adapters import dynamics
 from fragile_plan.envs.adapters.adapter import Adapter
 from fragile_plan.envs.adapters.blueprint import Blueprint
-from fragile_plan.envs.adapters.layers import Settings, is_stock, layers_of, time_limit_of
+from fragile_plan.envs.adapters.layers import Settings, is_stock, layers_of, path_of, time_limit_of
 from fragile_plan.envs.adapters.rendering import picture_of
 from fragile_plan.envs.base import exclusive
 from fragile_plan.envs.compiled import CompiledEnvironment
@@ -33,19 +33,15 @@ _TASKS = {
 _STEPS_COMPARED = 48
 
 
-def _task_of(simulator: Any) -> _Task | None:
-    path = f"{type(simulator).__module__}.{type(simulator).__qualname__}"
-    return _TASKS.get(path.removeprefix("gymnasium.envs.classic_control."))
-
-
 def compiled_twin(env: Any, blueprint: Blueprint, name: str) -> "ClassicControl | None":
     """Return the compiled version of ``env`` if it is a stock task, with or without time limit."""
     simulator = layers_of(env)[-1]
-    if _task_of(simulator) is None or not (blueprint.is_cheap and is_stock(env)):
+    task = _TASKS.get(path_of(type(simulator)).removeprefix("gymnasium.envs.classic_control."))
+    if task is None or not (blueprint.is_cheap and is_stock(env)):
         return None
     if Settings(type(simulator)()).difference(simulator):
         return None
-    twin = ClassicControl(blueprint, name)
+    twin = ClassicControl(task, blueprint, name)
     # Another release of Gymnasium or another maths library would show here.
     return twin if twin.agrees_with_stock() else None
 
@@ -55,13 +51,10 @@ class ClassicControl(CompiledEnvironment, Adapter):
 
     _observation_dtype = np.float32
 
-    def __init__(self, blueprint: Blueprint, name: str) -> None:
+    def __init__(self, task: _Task, blueprint: Blueprint, name: str) -> None:
         self._blueprint, self._own_options = blueprint, {}
         env = blueprint.build()
         self._simulator = env.unwrapped
-        task = _task_of(self._simulator)
-        if task is None:
-            raise TypeError(f"{name} has no compiled dynamics.")
         self._task = task
         super().__init__(
             task.step,
@@ -110,7 +103,7 @@ class ClassicControl(CompiledEnvironment, Adapter):
         walker, stock = self.reset(seed=0), self._simulator
         actions = self._actions.sample(np.random.default_rng(0), _STEPS_COMPARED)
         for action in actions:
-            walker = self.step(StatesModel._of(1, {"actions": action[None], "dt": _ONE}), walker)
+            walker = self.step(StatesModel(actions=action[None]), walker)
             observation, reward, terminated, _, _ = stock.step(action)
             ours = (*walker.states[0, : self._size], *walker.observs[0], walker.rewards[0])
             ended = walker.oobs[0] or walker.terminals[0]
@@ -119,6 +112,3 @@ class ClassicControl(CompiledEnvironment, Adapter):
             if ended:
                 return bool(terminated) or walker.states[0, self._size] == self.max_episode_steps
         return True
-
-
-_ONE = np.ones(1, np.int64)

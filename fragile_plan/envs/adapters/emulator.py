@@ -100,7 +100,6 @@ class Emulator:
         self._just_reset = True
 
     def act(self, action: Any, strength: float = 1.0) -> int:
-        """Play one frame."""
         self._just_reset = False
         if not self.stickiness:
             return self.ale.act(action, strength)
@@ -116,7 +115,6 @@ class Emulator:
         return self.act if self.stickiness else self.ale.act
 
     def save(self) -> EmulatorState:
-        """Return the present state."""
         return self.ale.cloneState().serialize(), self._future, self._played, self._held
 
     def read(self, ale: Any) -> EmulatorState:
@@ -147,7 +145,6 @@ class Emulator:
         return self.ale.getScreenRGB()
 
     def reseeded(self, state: EmulatorState, seed: int) -> EmulatorState:
-        """Return ``state`` with another random future."""
         return (state[0], seed, 0, state[3]) if self.stickiness else state
 
     def is_defeat(self, reward: float, lost_life: bool) -> bool:

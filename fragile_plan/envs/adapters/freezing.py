@@ -67,11 +67,9 @@ class Freezer:
         self.sources: list[Any] = []
 
     def each(self, values: Iterable[Any]) -> list[Any]:
-        """Return the frozen form of each value."""
         return list(map(self.freeze, values))
 
     def freeze(self, value: Any) -> Any:
-        """Return the frozen form of ``value``."""
         kind: Any = type(value)
         indices = self._indices
         if kind in SCALARS:
@@ -178,8 +176,7 @@ class Thawer:
     """Makes new values from those of one state, in the order in which they were frozen.
 
     Args:
-        anchors: The objects that stay where they are.
-        pins: More of them.
+        anchors, pins: The objects that stay where they are.
         generators: The ``generators`` of the freezer.
         spare: Generators to use again, each with the state that it is in.
     """
@@ -191,11 +188,9 @@ class Thawer:
         self._generators, self._spare = generators, spare
 
     def each(self, frozen: Iterable[Any]) -> list[Any]:
-        """Return a new value for each frozen one."""
         return list(map(self.thaw, frozen))
 
     def thaw(self, frozen: Any) -> Any:
-        """Return a new value."""
         made, value = self._made, frozen
         if type(frozen) is not tuple:
             if type(frozen) is np.ndarray:

@@ -1,35 +1,32 @@
 """Any Gymnasium environment, wrappers included, by the fastest method that proves exact."""
 
+import contextlib
 import functools
 import warnings
+from collections.abc import Iterator
 from typing import Any, cast
 
 import gymnasium
 import numpy as np
 
-from fragile_plan.checks import check_int, check_seed
-from fragile_plan.envs.adapters import atari
+from fragile_plan.envs.adapters import atari, layers
 from fragile_plan.envs.adapters.adapter import Adapter, IsDead, Stepwise, as_reward
 from fragile_plan.envs.adapters.blueprint import Blueprint
 from fragile_plan.envs.adapters.emulator import ROLL_OVER
 from fragile_plan.envs.adapters.endings import Endings
 from fragile_plan.envs.adapters.freezing import CannotFreezeError
 from fragile_plan.envs.adapters.keepers import Keeper, Snapshots, with_classes
-from fragile_plan.envs.adapters.layers import Settings, layers_of, tables_of, time_limit_of
+from fragile_plan.envs.adapters.layers import Settings, layers_of, path_of
 from fragile_plan.envs.adapters.live import LiveReader
-from fragile_plan.envs.adapters.masks import mask_in
+from fragile_plan.envs.adapters.observations import mask_in
 from fragile_plan.envs.adapters.pins import roots_of
 from fragile_plan.envs.adapters.probe import HOW_TO_FIX, TABLE_COST, Probe, is_as
-from fragile_plan.envs.adapters.rendering import can_be_drawn, holds_opengl, picture_of
+from fragile_plan.envs.adapters.rendering import can_be_drawn, picture_of
 from fragile_plan.envs.adapters.replaying import Replayer
 from fragile_plan.envs.adapters.transfer import Transfer
 from fragile_plan.envs.base import exclusive
 from fragile_plan.errors import FileFormatError, InexactEnvironmentError, InvalidValueError
 from fragile_plan.states import StatesEnv, StatesModel, object_array
-
-# Tables are checked for changes after as many steps as freezing them takes microseconds.
-_STEPS_PER_AUDIT_MICROSECOND = 1.0
-_GAME_FLAGS = ("rolled_over", "lost_life")
 
 
 class GymnasiumAdapter(Stepwise):
@@ -40,8 +37,6 @@ class GymnasiumAdapter(Stepwise):
     """
 
     _local = (*Adapter._local, "_keeper", "_easel", "_live", "_transfer", "_start")
-    # The last seed, with its state, observation and mask.
-    _start: Any = None
 
     def __init__(self, blueprint: Blueprint, name: str, is_dead: IsDead, general: bool) -> None:
         self.name, self._blueprint, self._is_dead = name, blueprint, is_dead
@@ -58,14 +53,14 @@ class GymnasiumAdapter(Stepwise):
         self._endings = Endings.from_rewards(probe.ordinary_rewards())
         self._has_masks, self._changing = probe.has_masks, probe.changing
         self._draws_in_vain = _draws_in_vain(self._keeper.env)
-        self.max_episode_steps = time_limit_of(self._keeper.env)
+        self.max_episode_steps = layers.time_limit_of(self._keeper.env)
         self._drew = probe.drew or self._keeper.drew
-        self._tables = probe.tables if self.method in ("attributes", "mujoco", "emulator") else {}
+        self._tables = probe.tables if self.method not in ("get_state", "replay") else {}
         self._unaudited = 0
         self._classes: dict[str, type] = {}
         if isinstance(self._keeper, Snapshots):
             for state in probe.samples:
-                with_classes(state, lambda kind: self._classes.setdefault(_path_of(kind), kind))
+                with_classes(state, lambda kind: self._classes.setdefault(path_of(kind), kind))
         if probe.frames_per_step:
             self.default_dt = max(1, round(atari.FRAMES_PER_DECISION / probe.frames_per_step))
             self.default_samples_per_step = atari.SAMPLES_PER_STEP
@@ -111,36 +106,32 @@ class GymnasiumAdapter(Stepwise):
     def convert_observation(self, observation: Any) -> np.ndarray:
         return self._observations.convert(observation)
 
-    def _walkers_at(self, state: Any, observation: Any, mask: Any, batch_size: int) -> StatesEnv:
-        walkers = StatesEnv(
-            batch_size,
-            states=object_array([(state, 0.0)] * batch_size),
-            observs=np.repeat(observation[None], batch_size, axis=0),
-        )
-        if self._has_masks:
-            walkers.update(action_masks=self._all_masks([mask] * batch_size))
-        if self._keeper.emulator is not None:
-            walkers.update({name: np.zeros(batch_size, bool) for name in _GAME_FLAGS})
-        return walkers
+    @contextlib.contextmanager
+    def _in_use(self) -> Iterator[None]:
+        keeper = self._keeper
+        if self._blueprint.shared:  # The user's own steps move its simulator too.
+            keeper.forget()
+        try:
+            with self._blueprint.protected():
+                yield
+        finally:
+            self._drew |= keeper.drew
+            self.n_replayed += keeper.n_replayed
+            keeper.n_replayed = 0
+        if self._tables:
+            self._audit()
 
-    def _all_masks(self, masks: list[Any]) -> np.ndarray:
-        free = np.ones(self._actions.n_choices, bool)
-        return np.array([free if mask is None else mask for mask in masks]).reshape(-1, len(free))
-
-    @exclusive
-    def reset(self, batch_size: int = 1, *, seed: int | None = None) -> StatesEnv:
-        batch_size, seed = check_int("batch_size", batch_size), check_seed(seed)
-        if self._start is None or self._start[0] != seed:
+    def _first(self, seed: int) -> tuple[Any, np.ndarray, np.ndarray | None]:
+        with self._in_use():
             state, observation, info = self._keeper.start(seed)
-            self._drew |= self._keeper.drew
-            mask = None
-            if self._has_masks:
-                with self._blueprint.protected():
-                    self._keeper.restore(state)
-                    mask = mask_in(self._keeper.env, observation, info, self._actions)
-            self._start = seed, (state, self._observations.convert(observation), mask)
-        state, observation, mask = self._start[1]
-        return self._walkers_at(state, observation, mask, batch_size)
+            if not self._has_masks:
+                return (state, 0.0), self._observations.convert(observation), None
+            self._keeper.restore(state)
+            return (state, 0.0), *self._seen(observation, info)
+
+    def _seen(self, observation: Any, info: Any) -> tuple[np.ndarray, np.ndarray | None]:
+        mask = mask_in(self._keeper.env, observation, info, self._actions)
+        return self._observations.convert(observation), mask
 
     def act(self, env_states: StatesEnv, action: Any, dt: int) -> tuple[StatesEnv, int]:
         walker, taken = super().act(env_states, action, dt)
@@ -148,63 +139,19 @@ class GymnasiumAdapter(Stepwise):
             self._live.expect(walker.copy())
         return walker, taken
 
-    @exclusive
     def timed_out(self, model_states: StatesModel, env_states: StatesEnv) -> np.ndarray:
-        n, keeper = env_states.n, self._keeper
-        actions, dts = self._actions.moves(model_states, n)
-        moves = zip(self._states_of(env_states, n), self._actions.each(actions), dts, strict=True)
-        terminated, another = [], self._actions.another
-        if self._blueprint.shared:
-            keeper.forget()
-        with self._blueprint.protected():
-            for (saved, _), action, dt in moves:
-                keeper.restore(saved)
-                terminated.append([keeper.step(another(action)) for _ in range(dt)][-1][2])
-                keeper.save()
-        return ~np.array(terminated, bool)
+        def terminates(state: Any, action: Any, dt: int) -> bool:
+            self._keeper.restore(state[0])
+            steps = [self._keeper.step(self._actions.another(action)) for _ in range(dt)]
+            self._keeper.save()
+            return steps[-1][2]
 
-    @exclusive
-    def _step_all(
-        self, states: list[Any], actions: np.ndarray, dts: np.ndarray, cautious: bool
-    ) -> StatesEnv:
-        keeper, n = self._keeper, len(states)
-        if self._blueprint.shared:  # The user's own steps move its simulator too.
-            keeper.forget()
-        moves = zip(states, self._actions.each(actions), dts.tolist(), strict=True)
-        try:
-            with self._blueprint.protected():
-                rows = [self._hold(state, action, dt, cautious) for state, action, dt in moves]
-        finally:
-            self._drew |= keeper.drew
-            self.n_replayed += keeper.n_replayed
-            keeper.n_replayed = 0
-        saved, observs, rewards, oobs, terminals, flags, masks, n_steps = (
-            list(zip(*rows, strict=True)) or [()] * 8
-        )
-        fields = {
-            "states": object_array(saved),
-            "observs": np.array(observs, self._observations.dtype).reshape(
-                n, *self._observations.shape
-            ),
-            "rewards": np.array(rewards, np.float64),
-            "oobs": np.array(oobs, bool),
-            "terminals": np.array(terminals, bool),
-            "n_steps": np.array(n_steps, np.int64),
-        }
-        if self._has_masks:
-            fields["action_masks"] = self._all_masks(list(masks))
-        if keeper.emulator is not None:
-            fields.update(
-                zip(_GAME_FLAGS, np.array(flags, bool).reshape(n, 2).T.copy(), strict=True)
-            )
-        if self._tables:
-            self._audit(n)
-        return StatesEnv._of(n, fields)
+        return ~np.array(self._each_move(model_states, env_states, terminates), bool)
 
     def _hold(self, state: Any, action: Any, dt: int, cautious: bool) -> tuple[Any, ...]:
-        """Return one walker's fields after its move."""
         keeper, (saved, reward) = self._keeper, state
         keeper.restore(saved)
+        self._unaudited += 1
         emulator, total, taken = keeper.emulator, 0.0, 0
         dead = ended = rolled = barred = False
         mask = None
@@ -229,23 +176,13 @@ class GymnasiumAdapter(Stepwise):
             if self._has_masks:  # A method need not have an answer once the episode is over.
                 mask = mask_in(None if ended else keeper.env, observation, info, self._actions)
                 if mask is not None and taken < dt:
-                    barred = not self._actions.allows(mask[None], self._actions.row(action)[None])[
-                        0
-                    ]
+                    barred = not self._actions.allows(mask[None], self._actions.row(action)[None])
         seen = self._observations.convert(observation)
-        flags = rolled, dead and not (ended or rolled) and self._is_dead is None
-        return (keeper.save(), reward), seen, total, dead, ended and not dead, flags, mask, taken
+        return (keeper.save(), reward), seen, total, dead, ended, rolled, mask, taken
 
-    def _judged(self, by_default: bool, observation: Any, reward: float, info: Any) -> bool:
-        if callable(self._is_dead):
-            return bool(self._is_dead(observation, reward, info))
-        return by_default if self._is_dead is None else self._is_dead
-
-    def _audit(self, n_steps: int) -> None:
-        """Now and then, make sure that the attributes too large to save have not changed."""
-        self._unaudited += n_steps
-        cost = sum(max(cost, TABLE_COST) for _, cost in self._tables.values())
-        if self._unaudited < cost * _STEPS_PER_AUDIT_MICROSECOND:
+    def _audit(self) -> None:
+        """Check that the tables are unchanged, after as many moves as that takes microseconds."""
+        if self._unaudited < sum(max(cost, TABLE_COST) for _, cost in self._tables.values()):
             return
         self._unaudited = 0
         for path, (frozen, _) in self._tables.items():
@@ -255,11 +192,8 @@ class GymnasiumAdapter(Stepwise):
                     f"constant, so it was not being saved. {HOW_TO_FIX}"
                 )
 
-    @exclusive
-    def reseed(self, env_states: StatesEnv, seeds: np.ndarray) -> StatesEnv:
-        reseeded = self._keeper.reseeded
-        with self._blueprint.protected():
-            return self._reseed_each(env_states, seeds, lambda s, k: (reseeded(s[0], k), s[1]))
+    def _reseeded(self, state: Any, seed: int) -> Any:
+        return self._keeper.reseeded(state, seed)
 
     def _play(self, env: Any, seed: int, actions: Any, dts: Any) -> Any:
         if not self._blueprint.is_cheap:  # Its copies may all drive one simulator.
@@ -281,16 +215,14 @@ class GymnasiumAdapter(Stepwise):
             picture = picture_of(easel.env, self.name, restored=True)
             if isinstance(easel, Replayer):  # The next state to draw is likely to follow this one.
                 easel.save()
-        if holds_opengl(easel.env):  # Left open, it would be spoilt by the closing of any other.
+        # Left open, its OpenGL context would be spoilt by the closing of any other.
+        if layers.comes_from(layers_of(easel.env)[-1], "gymnasium.envs.mujoco"):
             self._close_easel()
         return picture
 
     def _close_easel(self) -> None:
-        easel = vars(self).pop("_easel", None)
-        if isinstance(easel, Snapshots):
-            self._blueprint.release(easel.env)
-        elif easel is not None:
-            easel.close()
+        if "_easel" in vars(self):
+            vars(self).pop("_easel").close()
 
     def _difference(self, env: Any) -> str | None:
         physics = self._keeper.physics
@@ -320,7 +252,7 @@ class GymnasiumAdapter(Stepwise):
                 if approximate:
                     with self._blueprint.protected():
                         state = self._transfer.with_own_physics(state)
-                return self._walkers_at(state, *self._live.read(stack, state), 1)
+                return self._walker_at((state, 0.0), *self._live.read(stack, state))
         found = keeper.find(env) if isinstance(keeper, Replayer) else None
         if found is None:
             raise InvalidValueError(
@@ -328,9 +260,7 @@ class GymnasiumAdapter(Stepwise):
                 "environment here are unknown. On Box2D, reset it with a seed and plan before "
                 f"every move. Otherwise use run(), or change the environment. {HOW_TO_FIX}"
             )
-        state, observation, info = found
-        mask = mask_in(keeper.env, observation, info, self._actions)
-        return self._walkers_at(state, self._observations.convert(observation), mask, 1)
+        return self._walker_at((found[0], 0.0), *self._seen(*found[1:]))
 
     def state_parts(self, state: Any) -> dict[str, Any]:
         if not isinstance(self._keeper, Snapshots):
@@ -341,7 +271,7 @@ class GymnasiumAdapter(Stepwise):
     def pack_states(self, states: np.ndarray) -> Any:
         # Classes that the probe met go by name. Any other needs pickle.
         return self._with_classes(
-            states, lambda kind: _path_of(kind) if _path_of(kind) in self._classes else kind
+            states, lambda kind: path_of(kind) if path_of(kind) in self._classes else kind
         )
 
     def unpack_states(self, packed: Any) -> np.ndarray:
@@ -363,19 +293,14 @@ class GymnasiumAdapter(Stepwise):
         if "_keeper" in vars(self):
             self._keeper.close()
         self._close_easel()
-        for name in self._local:
-            vars(self).pop(name, None)
-
-
-def _path_of(kind: type) -> str:
-    return f"{kind.__module__}.{kind.__qualname__}"
+        super().close()
 
 
 def _draws_in_vain(env: Any) -> bool:
     """Return whether ``env`` is a toy-text task that draws among one outcome at every step."""
     *wrappers, simulator = layers_of(env)
     return (
-        bool(tables_of(simulator) & vars(simulator).keys() & {"P"})
+        bool(layers.tables_of(simulator) & vars(simulator).keys() & {"P"})
         and all(type(wrapper) is gymnasium.wrappers.TimeLimit for wrapper in wrappers)
         and not getattr(simulator, "fickle_passenger", False)
         and all(len(moves) == 1 for row in simulator.P.values() for moves in row.values())

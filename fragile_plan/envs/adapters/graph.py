@@ -8,22 +8,14 @@ import sys
 import sysconfig
 import types
 import weakref
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
+from collections import UserDict, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import gymnasium
 import numpy as np
 
-from fragile_plan.envs.adapters.layers import (
-    DRAWING_SIZES,
-    all_layers,
-    comes_from,
-    contents_of,
-    layers_of,
-    same_setting,
-    tables_of,
-)
+from fragile_plan.envs.adapters import layers
 from fragile_plan.envs.adapters.values import (
     CODE,
     EMPTY_CELL,
@@ -82,43 +74,32 @@ def variables_of(function: types.FunctionType) -> dict[str, Any]:
     return variables
 
 
-class Variables(MutableMapping[str, Any]):
+class Variables(UserDict[str, Any]):
     """The variables of a copied function, to save and restore as an object's attributes are."""
 
     def __init__(self, function: types.FunctionType) -> None:
-        self._function, self._names = function, list(variables_of(function))
-        cells = function.__closure__ or ()
-        self._cells = dict(zip(function.__code__.co_freevars, cells, strict=True))
+        self._function = function
 
-    def __getitem__(self, name: str) -> Any:
-        if name in self._cells:
-            return self._cells[name].cell_contents
-        return getattr(self._function, name) if name in _OWN else self._function.__globals__[name]
+    @property
+    def data(self) -> dict[str, Any]:  # type: ignore[override]
+        return variables_of(self._function)
 
     def __setitem__(self, name: str, value: Any) -> None:
-        if name in self._cells:
-            self._cells[name].cell_contents = value
+        function: Any = self._function
+        if name in (names := function.__code__.co_freevars):
+            function.__closure__[names.index(name)].cell_contents = value
         elif name in _OWN:
-            setattr(self._function, name, value)
+            setattr(function, name, value)
         else:
-            self._function.__globals__[name] = value
-
-    def __delitem__(self, name: str) -> None:
-        raise TypeError(f"A function cannot do without its variable {name!r}.")
+            function.__globals__[name] = value
 
     def clear(self) -> None:
         """Keep them all: each is about to be overwritten."""
 
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._names)
-
-    def __len__(self) -> int:
-        return len(self._names)
-
 
 def is_inert(value: Any) -> bool:
     """Return whether ``value`` is code or plain data, and leads to nothing that can change."""
-    for _, part in walk([((), value)]):
+    for _, part in walk([value]):
         if type(part) is types.FunctionType:
             if _names_in(part.__code__)[1] and variables_of(part):
                 return False
@@ -151,11 +132,11 @@ def parts_of(value: Any) -> Mapping[Any, Any] | None:
         return {name: getattr(value, name, None) for name in ("__self__", "__func__")}
     if kind is functools.partial:
         return {"func": value.func, "args": value.args, "keywords": value.keywords}
-    if isinstance(value, _OPAQUE) or comes_from(value, *_ENGINES) or is_plain(value):
+    if isinstance(value, _OPAQUE) or layers.comes_from(value, *_ENGINES) or is_plain(value):
         return None
     if isinstance(value, gymnasium.Env):
-        tables = tables_of(value)
-        return {name: part for name, part in contents_of(value).items() if name not in tables}
+        tables = layers.tables_of(value)
+        return {k: v for k, v in layers.contents_of(value).items() if k not in tables}
     if _wraps_code(value) and is_library(kind.__module__):
         return {"__wrapped__": value.__wrapped__}
     slots = {name: getattr(value, name, None) for name in _slots_of(kind)}
@@ -182,13 +163,10 @@ def at(stack: list[Any], path: Path) -> Any:
     return value
 
 
-def walk(
-    roots: Iterable[tuple[Path, Any]],
-    known: Iterable[Any] = (),
-    parts: Callable[[Any], Mapping[Any, Any] | None] = parts_of,
-) -> Iterator[tuple[Path, Any]]:
-    """Yield each object that the roots lead to, once, by its shortest path, avoiding ``known``."""
-    queue, seen = deque(roots), {id(value): value for value in known}
+def walk(roots: Iterable[Any], parts: Callable[..., Any] = parts_of) -> Iterator[tuple[Path, Any]]:
+    """Yield each object that the roots lead to, once, by its shortest path."""
+    queue: deque[tuple[Path, Any]] = deque(((index,), root) for index, root in enumerate(roots))
+    seen = {}
     while queue:
         path, value = queue.popleft()
         if id(value) not in seen and not is_plain(value):
@@ -198,32 +176,31 @@ def walk(
             queue.extend(((*path, key), part) for key, part in held if type(part) not in SCALARS)
 
 
-def pairs(ours: list[Any], theirs: list[Any]) -> Iterator[tuple[Path, Any, Any, bool]]:
-    """Walk two stacks side by side. Yield each path, both values, and whether the walk ends there.
+def generators_in(roots: Iterable[Any]) -> list[Any]:
+    """Return the random generators that can be reached from ``roots``, in a fixed order."""
+    found = walk(roots, lambda v: vars(v) if isinstance(v, gymnasium.Space) else parts_of(v))
+    return [value for _, value in found if isinstance(value, GENERATORS)]
 
-    It ends at data, where the two are one object or of different build, and at a pair met before.
-    """
-    layers = {id(layer) for layer in all_layers(ours[0])}
+
+def pairs(ours: list[Any], theirs: list[Any]) -> Iterator[tuple[Path, Any, Any]]:
+    """Walk two stacks side by side. Yield each path that ends at data or at unlike builds."""
+    links = {id(layer) for layer in layers.all_layers(ours[0])}
     seen: dict[tuple[int, int], Any] = {}
-    queue: deque[tuple[Path, Any, Any]] = deque(
-        ((index,), contents_of(a), contents_of(b))
-        for index, (a, b) in enumerate(zip(ours, theirs, strict=True))
-    )
+    contents = (map(layers.contents_of, stack) for stack in (ours, theirs))
+    queue: deque[Any] = deque(zip(zip(range(len(ours))), *contents, strict=True))
     while queue:
         path, left, right = queue.popleft()
         for key in (*left, *(key for key in right if key not in left)):
             a, b = left.get(key, ABSENT), right.get(key, ABSENT)
-            if (a is b and type(a) in SCALARS) or (id(a), id(b)) in seen:
+            is_link = id(a) in links and isinstance(b, gymnasium.Env)
+            if a is b or is_link or (id(a), id(b)) in seen:
                 continue
-            if id(a) in layers and isinstance(b, gymnasium.Env):
-                yield (*path, key), a, b, a is b
-                continue
-            mine = parts_of(a) if a is not b and _are_built_alike(a, b) else None
-            other = None if mine is None else parts_of(b)
-            if other is not None:
+            mine = parts_of(a) if _are_built_alike(a, b) else None
+            if mine is None or (other := parts_of(b)) is None:
+                yield (*path, key), a, b
+            else:
                 seen[id(a), id(b)] = a, b
                 queue.append(((*path, key), mine, other))
-            yield (*path, key), a, b, other is None
 
 
 def _are_built_alike(a: Any, b: Any) -> bool:
@@ -236,36 +213,23 @@ def _are_built_alike(a: Any, b: Any) -> bool:
     return not isinstance(a, list | tuple | deque) or len(a) == len(b)
 
 
-def differences(ours: list[Any], theirs: list[Any]) -> Iterator[tuple[Path, Any, Any]]:
+def differences(ours: list[Any], theirs: list[Any]) -> Iterator[Path]:
     """Yield the paths at which two stacks hold different data, generators and engines aside."""
-    for path, a, b, is_end in pairs(ours, theirs):
-        if is_end and a is not b and _is_data(a) and _is_data(b) and not same(a, b):
-            yield path, a, b
-
-
-def _is_data(value: Any) -> bool:
-    return not (isinstance(value, GENERATORS) or comes_from(value, *_ENGINES))
+    for path, *values in pairs(ours, theirs):
+        aside = (isinstance(v, GENERATORS) or layers.comes_from(v, *_ENGINES) for v in values)
+        if not (any(aside) or same(*values)):
+            yield path
 
 
 def are_alike(a: Any, b: Any) -> bool:
     """Return whether two environments agree on all that Python can see of them."""
-    ours, theirs = layers_of(a), layers_of(b)
+    ours, theirs = layers.layers_of(a), layers.layers_of(b)
     if list(map(type, ours)) != list(map(type, theirs)):
         return False
-    return all(
-        same_setting(x, y)
-        for path, x, y, is_end in pairs(ours, theirs)
-        # plangym keeps its last step in scratch attributes, and drawing adds some of its own.
-        if is_end and x is not ABSENT and y is not ABSENT and not _is_scratch(ours, path)
-    )
-
-
-def _is_scratch(stack: list[Any], path: Path) -> bool:
-    is_last_step = path[1].endswith("_step") and comes_from(stack[path[0]], "plangym")
-    return is_last_step or path[1] in DRAWING_SIZES
-
-
-def describe(stack: list[Any], path: Path) -> str:
-    """Return a path as the user would write it, roughly."""
-    keys = (f".{key}" if isinstance(key, str) else f"[{key!r}]" for key in path[1:])
-    return type(stack[path[0]]).__name__ + "".join(keys)
+    for path, x, y in pairs(ours, theirs):
+        # plangym keeps its last step in attributes, and drawing adds some of its own.
+        is_scratch = path[1].endswith("_step") and layers.comes_from(ours[path[0]], "plangym")
+        is_drawn = x is ABSENT or y is ABSENT or path[1] in layers.DRAWING_SIZES
+        if not (is_scratch or is_drawn or layers.same_setting(x, y)):
+            return False
+    return True

@@ -1,6 +1,5 @@
 """Saving and restoring a Gymnasium environment by snapshots of its layers."""
 
-import functools
 import types
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
@@ -11,32 +10,22 @@ from typing import Any
 import numpy as np
 from gymnasium.wrappers import TimeLimit
 
+from fragile_plan.envs.adapters import graph, layers
 from fragile_plan.envs.adapters.blueprint import Blueprint
 from fragile_plan.envs.adapters.emulator import Emulator
 from fragile_plan.envs.adapters.freezing import Freezer, Thawer, map_classes
-from fragile_plan.envs.adapters.graph import ABSENT, Path, Variables, is_inert, variables_of
-from fragile_plan.envs.adapters.layers import (
-    comes_from,
-    contents_of,
-    fixed_names,
-    is_drawing,
-    layers_of,
-    state_owner,
-)
 from fragile_plan.envs.adapters.physics import Physics, structures_in
 from fragile_plan.envs.adapters.pins import Pins, roots_of
 from fragile_plan.envs.adapters.values import (
     GENERATORS,
     SCALARS,
     generator_state,
-    generators_in,
-    is_plain,
     new_generator,
     replace_futures,
     set_generator_state,
 )
 
-_ABSENT = repeat(ABSENT)
+_ABSENT = repeat(graph.ABSENT)
 _DATA = SCALARS | {np.ndarray, np.random.Generator}
 
 
@@ -78,7 +67,8 @@ class Keeper(ABC):
     def forget(self) -> None:
         """Stop relying on what state any copy is in."""
 
-    def close(self) -> None:  # noqa: B027 (only some keepers hold more than memory)
+    @abstractmethod
+    def close(self) -> None:
         """Release the copies."""
 
 
@@ -93,8 +83,7 @@ class Snapshots(Keeper):
         blueprint: Builds the copies.
         fixed: For each layer, the attributes that are neither saved nor restored.
         own: Leave the simulator to the environment's ``get_state`` and ``set_state``.
-        whole_engine: See ``Physics``.
-        refresh: Likewise.
+        whole_engine, refresh: See ``Physics``.
         constants: The paths to further values that need no saving.
         started: Reset the copy first, since only that builds its simulator.
     """
@@ -106,25 +95,28 @@ class Snapshots(Keeper):
         own: bool,
         whole_engine: bool = False,
         refresh: bool = False,
-        constants: Iterable[Path] = (),
+        constants: Iterable[graph.Path] = (),
         started: bool = False,
     ) -> None:
         self._blueprint, self.env = blueprint, blueprint.build()
-        self._stack = stack = layers_of(self.env)
-        self._owner = state_owner(stack) if own else None
+        self._stack = stack = layers.layers_of(self.env)
+        self._owner = layers.state_owner(stack) if own else None
         self._covered = sorted({self._owner, len(stack) - 1}) if self._owner is not None else []
         self._open = [index for index in range(len(stack)) if index not in self._covered]
         if own or started:  # set_state may count on what a reset sets up.
             self.env.reset(seed=0)
-        self._pins = pins = Pins(self.env, constants, blueprint.shared_values, self._covered)
+        ends = [graph.at(roots_of(self.env), path) for path in (*constants, *zip(self._covered))]
+        self._pins = pins = Pins(self.env, [*ends, *blueprint.shared_values])
         fixed, self.step = [set(names) for names in fixed], self.env.step
-        if not own and comes_from(stack[-1], "ale_py"):
+        if not own and layers.comes_from(stack[-1], "ale_py"):
             self.emulator = Emulator(stack[-1])
             self.drew = self.emulator.stickiness > 0
             fixed[-1].add("ale")
         elif not own and structures_in(pins.values, "MjData"):
             self.physics = Physics(pins.values, whole_engine, refresh)
-            fixed[-1] |= {"data"} if comes_from(stack[-1], "gymnasium.envs.mujoco") else set()
+            fixed[-1] |= (
+                {"data"} if layers.comes_from(stack[-1], "gymnasium.envs.mujoco") else set()
+            )
         self._engine: Any = self.emulator or self.physics
         self._anchor_names = [
             (i, name) for i in self._open for name in sorted(fixed[i] & vars(stack[i]).keys())
@@ -133,12 +125,16 @@ class Snapshots(Keeper):
         self._ids = _ids_of(self._anchors, pins.values)
         # What is the same in every state: fixed attributes, and stable ones until they are set.
         holders = [(stack[index], fixed[index]) for index in self._open]
-        holders += [(holder, fixed_names(holder)) for holder in pins.values[: pins.n_holders]]
+        holders += [
+            (holder, layers.fixed_names(holder)) for holder in pins.values[: pins.n_holders]
+        ]
         self._held, self._skipped, self._bases = [], [], []
         for holder, names in holders:
-            held: Any = Variables(holder) if type(holder) is types.FunctionType else vars(holder)
+            held: Any = (
+                graph.Variables(holder) if type(holder) is types.FunctionType else vars(holder)
+            )
             skipped = (held.keys() - _contents_of(holder).keys()) | names
-            stable = (k for k, v in held.items() if id(v) in self._ids[1] or _is_stable(v))
+            stable = (k for k, v in held.items() if id(v) in self._ids[1] or graph.is_inert(v))
             self._held.append(held)
             self._skipped.append(skipped)
             self._bases.append({k: held[k] for k in (*stable, *(skipped & held.keys()))})
@@ -153,7 +149,7 @@ class Snapshots(Keeper):
         # A new copy, since wrappers such as NormalizeObservation remember past episodes.
         with self._blueprint.borrowed() as stock:
             if self.emulator is not None and self.emulator.stickiness:
-                Emulator(layers_of(stock)[-1])  # To learn which action a reset ends on.
+                Emulator(layers.layers_of(stock)[-1])  # To learn which action a reset ends on.
             observation, info = stock.reset(seed=seed)
             return self.read(roots_of(stock), "own"), observation, info
 
@@ -163,7 +159,7 @@ class Snapshots(Keeper):
 
     def adopt(self, roots: list[Any], value: Any) -> Any:
         """Return a copy, for ``env``, of a value that belongs to another environment."""
-        if value is ABSENT:
+        if value is graph.ABSENT:
             return value
         freezer, _ = self._freezer_for(roots)
         frozen = freezer.freeze(value)
@@ -181,9 +177,9 @@ class Snapshots(Keeper):
                 name: value
                 for name, value in _contents_of(holder).items()
                 if name not in skipped
-                and not _is_unchanged(ours.get(id(value), value), base.get(name, ABSENT))
+                and not _is_unchanged(ours.get(id(value), value), base.get(name, graph.ABSENT))
             }
-            names.append(None if holder is ABSENT else tuple(changed))
+            names.append(None if holder is graph.ABSENT else tuple(changed))
             values += freezer.each(changed.values())
         if self._owner is not None:
             self._freeze_own(roots, freezer, names, values)
@@ -196,11 +192,11 @@ class Snapshots(Keeper):
         freezer = Freezer(*self._ids)
         freeze, layout, values = freezer.freeze, [], []
         for held, base in zip(self._held, self._bases, strict=True):
-            changed = []
+            changed, held = [], getattr(held, "data", held)
             # Most attributes are as they were, and this way no Python runs for those.
             for name in compress(held, map(is_not, held.values(), map(base.get, held, _ABSENT))):
                 value = held[name]
-                if type(value) in _DATA or not is_drawing(value):
+                if type(value) in _DATA or not layers.is_drawing(value):
                     changed.append(name)
                     values.append(value if type(value) in SCALARS else freeze(value))
             layout.append(tuple(changed))
@@ -272,14 +268,14 @@ class Snapshots(Keeper):
     def reseeded(self, state: Any, seed: int) -> Any:
         if self._owner is not None:  # get_state may hold a generator in a form of its own.
             self.restore(state)
-            replace_futures(generators_in(self._stack), seed)
+            replace_futures(graph.generators_in(self._stack), seed)
             state = self.read(roots_of(self.env))
         names, values, generators, engine = state
         # One generator that was saved twice must stay one.
-        fresh = [_future_like(old, seed, generators.index(old)) for old in generators]
+        fresh = [new_generator(old, (seed, generators.index(old), 1)) for old in generators]
         if self.emulator is not None:
             engine = self.emulator.reseeded(engine, seed)
-        return names, values, fresh, engine
+        return names, values, list(map(generator_state, fresh)), engine
 
     def forget(self) -> None:
         self._present = None
@@ -291,16 +287,7 @@ class Snapshots(Keeper):
 def with_classes(state: Any, change: Callable[[Any], Any]) -> Any:
     """Return a state of ``Snapshots`` with each class in it passed through ``change``."""
     names, values, generators, engine = state
-    return (
-        names,
-        list(map(functools.partial(map_classes, change=change), values)),
-        generators,
-        engine,
-    )
-
-
-def _future_like(old: Any, seed: int, index: int) -> Any:
-    return generator_state(new_generator(old, (seed, index, 1)))
+    return names, [map_classes(value, change) for value in values], generators, engine
 
 
 def _ids_of(anchors: list[Any], pins: list[Any]) -> tuple[dict[int, int], dict[int, int]]:
@@ -312,12 +299,10 @@ def _ids_of(anchors: list[Any], pins: list[Any]) -> tuple[dict[int, int], dict[i
 
 
 def _contents_of(holder: Any) -> dict[str, Any]:
-    return variables_of(holder) if type(holder) is types.FunctionType else contents_of(holder)
-
-
-def _is_stable(value: Any) -> bool:
     return (
-        is_plain(value) or (callable(value) and is_inert(value)) or type(value) is types.ModuleType
+        graph.variables_of(holder)
+        if type(holder) is types.FunctionType
+        else layers.contents_of(holder)
     )
 
 

@@ -66,6 +66,10 @@ def _is_defined_under(kind: type, packages: tuple[str, ...]) -> bool:
     return any(f"{base.__module__}.".startswith(prefixes) for base in kind.__mro__)
 
 
+def path_of(kind: type) -> str:
+    return f"{kind.__module__}.{kind.__qualname__}"
+
+
 def link_name(layer: Any) -> str | None:
     """Return the attribute that holds the next layer, or None at the simulator."""
     if isinstance(layer, gymnasium.Wrapper):
@@ -76,7 +80,6 @@ def link_name(layer: Any) -> str | None:
 
 
 def all_layers(env: Any) -> list[Any]:
-    """Return every layer."""
     stack = [env]
     while name := link_name(stack[-1]):
         stack.append(getattr(stack[-1], name))
@@ -163,19 +166,10 @@ def fixed_names(layer: Any) -> set[str]:
 @functools.cache
 def assigned_by(kind: Any, constructors: bool = False) -> frozenset[str]:
     """Return the attributes that a class's constructors assign to, or its other methods."""
-    members = [
-        getattr(member, "fset", member)
-        for base in kind.__mro__
-        for name, member in vars(base).items()
-        if (name == "__init__") == constructors
-    ]
-    codes = [member.__code__ for member in members if isinstance(member, types.FunctionType)]
-    return frozenset(
-        step.argval
-        for code in codes
-        for step in dis.get_instructions(code)
-        if step.opname == "STORE_ATTR"
-    )
+    members = (item for base in kind.__mro__ for item in vars(base).items())
+    chosen = (getattr(v, "fset", v) for name, v in members if (name == "__init__") == constructors)
+    steps = (step for f in chosen if inspect.isfunction(f) for step in dis.get_instructions(f))
+    return frozenset(step.argval for step in steps if step.opname == "STORE_ATTR")
 
 
 def is_stock(env: Any) -> bool:

@@ -1,7 +1,8 @@
 """The present observation of a live environment, which Gymnasium offers no way to ask for."""
 
 import re
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -10,15 +11,13 @@ import numpy as np
 from fragile_plan.envs.actions import ActionFormat
 from fragile_plan.envs.adapters.blueprint import Blueprint
 from fragile_plan.envs.adapters.layers import comes_from, contents_of, fixed_names, layers_of
-from fragile_plan.envs.adapters.masks import KEY, mask_in
-from fragile_plan.envs.adapters.observations import ObservationFormat
+from fragile_plan.envs.adapters.observations import ObservationFormat, mask_in
 from fragile_plan.envs.adapters.pins import roots_of
 from fragile_plan.envs.adapters.values import same
-from fragile_plan.errors import import_extra
 from fragile_plan.states import StatesEnv
 
 _OBSERVERS = re.compile(r"_*((get|gen|make|compute|current)_?)?(ob|obs|observation|observe)")
-_MASKERS = re.compile(r"_*(get_)?(action_masks?|info)")
+_MASKERS = re.compile(r"_*(get_)?(action_masks?|info)|" + _OBSERVERS.pattern)
 _STEPS_COMPARED = 24
 
 
@@ -52,18 +51,13 @@ class Reader(NamedTuple):
         return value
 
 
-def _observation_readers(stack: list[Any]) -> Iterator[Reader]:
-    """Yield all that might give the observation: methods named so, and any attribute."""
-    yield from _named(stack, _OBSERVERS.fullmatch)
+def _readers(stack: list[Any], pattern: re.Pattern[str]) -> Iterator[Reader]:
+    """Yield all that might give a value: methods that are named so, then any attribute."""
     for index, layer in enumerate(stack):
-        contents, fixed = contents_of(layer), fixed_names(layer)
-        names = (name for name in contents if name not in fixed and not callable(contents[name]))
-        yield from (Reader(index, name) for name in names)
-
-
-def _named(stack: list[Any], matches: Callable[[str], Any]) -> Iterator[Reader]:
+        yield from (Reader(index, name) for name in dir(layer) if pattern.fullmatch(name))
     for index, layer in enumerate(stack):
-        yield from (Reader(index, name) for name in dir(layer) if matches(name))
+        held, fixed = contents_of(layer).items(), fixed_names(layer)
+        yield from (Reader(index, k) for k, v in held if k not in fixed and not callable(v))
 
 
 class LiveReader:
@@ -86,20 +80,18 @@ class LiveReader:
         with blueprint.borrowed() as env:
             observation, info = env.reset(seed=0)
             self._has_masks = mask_in(env, observation, info, actions) is not None
-            self._observers = list(_observation_readers(layers_of(env)))
-            self._maskers = [*_named(layers_of(env), _MASKERS.fullmatch), *self._observers]
+            self._observers = list(_readers(layers_of(env), _OBSERVERS))
+            self._maskers = list(_readers(layers_of(env), _MASKERS)) * self._has_masks
             for action in actions.sample(rng, _STEPS_COMPARED):
                 seen, stack = observations.convert(observation), layers_of(env)
                 mask, state = mask_in(env, observation, info, actions), keeper.read(roots_of(env))
                 self._observers = [
                     r for r in self._observers if same(self._try(r, False, stack, state), seen)
                 ]
-                self._maskers = [
-                    r
-                    for r in self._maskers
-                    if mask is not None and same(self._try(r, True, stack, state), mask)
-                ]
                 if mask is not None:
+                    self._maskers = [
+                        r for r in self._maskers if same(self._try(r, True, stack, state), mask)
+                    ]
                     action = actions.sample_legal(rng, mask, action)
                 if blueprint.shared:
                     keeper.restore(state)
@@ -112,11 +104,11 @@ class LiveReader:
         self._keeper.restore(state)
         stack = layers_of(self._keeper.env)
         if comes_from(stack[-1], "gymnasium.envs.mujoco"):  # Observations use derived quantities.
-            mujoco = import_extra("mujoco", "mujoco", "This environment")
-            mujoco.mj_copyData(stack[-1].data, stack[-1].model, live[-1].data)
+            sys.modules["mujoco"].mj_copyData(stack[-1].data, stack[-1].model, live[-1].data)
         if is_mask:
             value = reader.mask(stack, live)
-            return self._actions.as_mask(value.get(KEY, value) if type(value) is dict else value)
+            value = value.get("action_mask", value) if type(value) is dict else value
+            return self._actions.as_mask(value)
         return self._observations.convert(reader.observation(stack, live))
 
     def _try(self, reader: Reader, is_mask: bool, live: list[Any], state: Any) -> np.ndarray | None:

@@ -173,7 +173,6 @@ class Physics:
         self._all: list[Any] = [*self._models, *self._datas]
 
     def save(self) -> list[Any]:
-        """Return the present state."""
         return [part.save() for part in self._all]
 
     def read(self, values: list[Any], whose: str) -> list[Any]:

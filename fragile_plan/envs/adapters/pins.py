@@ -8,15 +8,7 @@ from typing import Any
 import gymnasium
 from gymnasium.utils import EzPickle
 
-from fragile_plan.envs.adapters.graph import (
-    ABSENT,
-    PRIVATE,
-    Path,
-    at,
-    is_inert,
-    parts_of,
-    walk,
-)
+from fragile_plan.envs.adapters.graph import ABSENT, PRIVATE, at, is_inert, parts_of, walk
 from fragile_plan.envs.adapters.layers import all_layers, comes_from, layers_of, only_counts
 from fragile_plan.envs.adapters.physics import structures_in
 from fragile_plan.envs.adapters.ties import is_native
@@ -32,9 +24,7 @@ class Pins:
 
     Args:
         env: A private copy.
-        constants: Paths to further values that never change.
-        shared: Values that all copies share.
-        closed: The indices of layers not to look into.
+        constants: Values in it that never change, and layers not to look into.
 
     Attributes:
         values: The objects, holders first.
@@ -42,22 +32,17 @@ class Pins:
         n_holders: How many are holders.
     """
 
-    def __init__(
-        self,
-        env: Any,
-        constants: Iterable[Path] = (),
-        shared: Iterable[Any] = (),
-        closed: Iterable[int] = (),
-    ) -> None:
+    def __init__(self, env: Any, constants: Iterable[Any] = ()) -> None:
         roots, n_layers = roots_of(env), len(layers_of(env))
-        ends = {id(value) for value in (*shared, *(at(roots, path) for path in constants))}
-        ends |= {id(roots[index]) for index in closed}
+        ends = set(map(id, constants))
 
         def parts(value: Any) -> Any:
             return None if id(value) in ends or _is_engine(value) else parts_of(value)
 
-        found = list(walk((((i,), root) for i, root in enumerate(roots)), parts=parts))[n_layers:]
+        found = list(walk(roots, parts))[n_layers:]
         holders = {path: v for path, v in found if id(v) not in ends and _is_holder(v)}
+        is_mujoco = bool(structures_in((value for _, value in found), "MjData"))
+        ends |= {id(value) for _, value in found if is_mujoco and is_native(value)}
         kept = {id(value) for value in (*roots, *holders.values())}
         pins = holders | {
             path: value
@@ -78,12 +63,13 @@ def _kind_of(value: Any) -> Any:
 
 def _is_engine(value: Any) -> bool:
     is_structure = type(value).__name__.startswith(("MjData", "MjModel", "_MjData", "_MjModel"))
-    return is_structure or is_native(value) or comes_from(value, "dm_control.mujoco")
+    return is_structure or comes_from(value, "dm_control.mujoco")
 
 
 def _is_holder(value: Any) -> bool:
     if type(value) is types.FunctionType:
-        return PRIVATE in value.__globals__ and not is_inert(value)
+        is_stock = str(value.__module__).startswith("gymnasium.")  # Those change no variable.
+        return PRIVATE in value.__globals__ and not (is_stock or is_inert(value))
     if isinstance(value, gymnasium.Env) and structures_in(vars(value).values(), "MjData"):
         return True
     return isinstance(value, EzPickle) or only_counts(value)

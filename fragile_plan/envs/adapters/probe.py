@@ -13,24 +13,17 @@ import cloudpickle
 import numpy as np
 
 from fragile_plan.envs.actions import ActionFormat
+from fragile_plan.envs.adapters import layers
 from fragile_plan.envs.adapters.adapter import as_reward
 from fragile_plan.envs.adapters.blueprint import Blueprint
 from fragile_plan.envs.adapters.freezing import CannotFreezeError, Freezer
-from fragile_plan.envs.adapters.graph import Path, at, parts_of
+from fragile_plan.envs.adapters.graph import Path, at, generators_in, parts_of
 from fragile_plan.envs.adapters.keepers import Keeper, Snapshots
-from fragile_plan.envs.adapters.layers import (
-    comes_from,
-    contents_of,
-    fixed_names,
-    layers_of,
-    state_owner,
-)
-from fragile_plan.envs.adapters.masks import mask_in
-from fragile_plan.envs.adapters.observations import ObservationFormat
+from fragile_plan.envs.adapters.observations import ObservationFormat, mask_in
 from fragile_plan.envs.adapters.physics import structures_in
 from fragile_plan.envs.adapters.pins import Pins, roots_of
 from fragile_plan.envs.adapters.replaying import Replayer
-from fragile_plan.envs.adapters.values import CODE, generator_state, generators_in, is_plain, same
+from fragile_plan.envs.adapters.values import CODE, generator_state, is_plain, same
 from fragile_plan.errors import InexactEnvironmentError, InvalidValueError
 
 HOW_TO_FIX = (
@@ -45,8 +38,6 @@ _HUGE, _SLOW_STEPS, _SLOW_SECONDS = 500_000, 10, 1e-3
 
 
 class Outcome(NamedTuple):
-    """What one step returned."""
-
     observation: np.ndarray
     reward: float
     terminated: bool
@@ -85,35 +76,36 @@ class Probe:
         self.frames_per_step = 0.0
         self.samples: list[Any] = []
         rng = np.random.default_rng(0)
-        while len(self.episodes) < _EPISODES and self._n_steps < _STEPS:
+        played = self.episodes
+        while len(played) < _EPISODES and sum(len(episode.actions) for episode in played) < _STEPS:
             with blueprint.borrowed() as env:
                 if not self.episodes:
                     self._inspect(env)
                 self._play(env, rng)
 
-    @property
-    def _n_steps(self) -> int:
-        return sum(len(episode.actions) for episode in self.episodes)
-
     def _inspect(self, env: Any) -> None:
         self.actions = ActionFormat(getattr(env, "action_space", None), self._name)
-        stack = layers_of(env)
-        self._has_own = state_owner(stack) is not None
-        self._is_atari = comes_from(stack[-1], "ale_py")
-        self._is_box2d = any(comes_from(value, "Box2D") for value in vars(stack[-1]).values())
-        self.fixed = [fixed_names(layer) for layer in stack]
+        stack = layers.layers_of(env)
+        self._has_own = layers.state_owner(stack) is not None
+        self._is_atari = layers.comes_from(stack[-1], "ale_py")
+        self._is_box2d = any(
+            layers.comes_from(value, "Box2D") for value in vars(stack[-1]).values()
+        )
+        self.fixed = [layers.fixed_names(layer) for layer in stack]
         self.tables: dict[Path, tuple[Any, float]] = {}
-        self._plain = [{k: v for k, v in contents_of(x).items() if is_plain(v)} for x in stack]
+        self._plain = [
+            {k: v for k, v in layers.contents_of(x).items() if is_plain(v)} for x in stack
+        ]
         self._unsaved: list[Path] = []
-        pins = Pins(env, shared=self._blueprint.shared_values)
+        pins = Pins(env, self._blueprint.shared_values)
         self._is_mujoco = bool(structures_in(pins.values, "MjData"))
         pinned = {id(value): ~index for index, value in enumerate(pins.values)}
-        holders = [((index,), contents_of(layer)) for index, layer in enumerate(stack)]
+        holders = [((index,), layers.contents_of(layer)) for index, layer in enumerate(stack)]
         holders += zip(pins.paths[: pins.n_holders], map(parts_of, pins.values), strict=False)
         for path, contents in holders:
             fixed = self.fixed[path[0]] if path[0] < len(stack) and len(path) == 1 else set()
             for name, value in (contents or {}).items():
-                native = comes_from(value, "mujoco", "ale_py", "Box2D")
+                native = layers.comes_from(value, "mujoco", "ale_py", "Box2D")
                 if name in fixed or is_plain(value) or native or id(value) in pinned:
                     continue
                 try:
@@ -122,13 +114,18 @@ class Probe:
                     self._unsaved.append((*path, name))
                     continue
                 # That package's mazes and lists of names would take longer than its steps.
-                least = 0 if comes_from(value, "gymnasium_robotics") else TABLE_COST
+                least = 0 if layers.comes_from(value, "gymnasium_robotics") else TABLE_COST
                 if (cost := _cost_of(frozen)) >= least and not generators_in([value]):
                     self.tables[*path, name] = frozen, cost
 
     def _play(self, env: Any, rng: np.random.Generator) -> None:
-        seed, stack = len(self.episodes), layers_of(env)
-        observation, info = _reset(env, seed, self._name)
+        seed, stack = len(self.episodes), layers.layers_of(env)
+        first = env.reset(seed=seed)
+        if not (isinstance(first, tuple) and len(first) == 2 and isinstance(first[1], dict)):
+            raise InvalidValueError(
+                f"{self._name}.reset returned {first!r}: return (observation, info)."
+            )
+        observation, info = first
         if not (self.episodes or self._is_mujoco) and "mujoco" in sys.modules:
             self._is_mujoco = self._builds_late = bool(structures_in(Pins(env).values, "MjData"))
         if not self.episodes:
@@ -136,7 +133,7 @@ class Probe:
             self.observations = ObservationFormat(space, observation, self._name)
         episode = Episode(seed, [], [self._outcome((observation, 0.0, False, False, info))])
         self.episodes.append(episode)
-        generators = _generators_of(env)
+        generators = generators_in(stack)
         chance, global_chance = list(map(generator_state, generators)), _global_chance()
         first_frame = stack[-1].ale.getFrameNumber() if self._is_atari else 0
         for action in self.actions.sample(rng, _EPISODE_STEPS):
@@ -176,7 +173,7 @@ class Probe:
         """Refuse generators that the seed does not fix. Rare events could hide that for long."""
         with self._blueprint.borrowed() as env:
             env.reset(seed=seed)
-            again = dict(enumerate(map(generator_state, _generators_of(env))))
+            again = dict(enumerate(map(generator_state, generators_in(layers.layers_of(env)))))
         if any(again.get(index) != state for index, state in chance.items()):
             raise InexactEnvironmentError(
                 f"{self._name} draws from a generator that reset(seed={seed}) does not fix, so no "
@@ -330,18 +327,6 @@ class Probe:
         return f"{cost}, most of all for {max(sizes, key=sizes.__getitem__)}."
 
 
-def _reset(env: Any, seed: int, name: str) -> tuple[Any, dict[str, Any]]:
-    result = env.reset(seed=seed)
-    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
-        raise InvalidValueError(f"{name}.reset returned {result!r}: return (observation, info).")
-    return result
-
-
-def _generators_of(env: Any) -> list[Any]:
-    roots = [(contents_of(layer), fixed_names(layer)) for layer in layers_of(env)]
-    return generators_in(v for held, fixed in roots for k, v in held.items() if k not in fixed)
-
-
 def _global_chance() -> Any:
     return random.getstate(), generator_state(np.random.mtrand._rand)
 
@@ -372,15 +357,16 @@ def _frozen(stack: list[Any], value: Any, pins: dict[int, int]) -> Any:
 def is_as(env: Any, path: Path, frozen: Any) -> bool:
     """Return whether the value at ``path`` in ``env`` still has that frozen form."""
     try:
-        return same(_frozen(layers_of(env), at(roots_of(env), path), {}), frozen)
+        return same(_frozen(layers.layers_of(env), at(roots_of(env), path), {}), frozen)
     except CannotFreezeError:
         return False
 
 
-def _size_of(frozen: Any) -> int:
+def _size_of(state: Any) -> int:
+    """Return the bytes of a pickled state, or 0 if it cannot be pickled."""
     try:
-        return len(cloudpickle.dumps(frozen))
-    except (TypeError, ValueError, RuntimeError, pickle.PickleError):  # check_env reports that.
+        return len(cloudpickle.dumps(state))
+    except (TypeError, ValueError, RuntimeError, pickle.PickleError):
         return 0
 
 

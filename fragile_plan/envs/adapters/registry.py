@@ -12,16 +12,18 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec, load_env_creator
+from gymnasium.utils import EzPickle
 
 from fragile_plan.checks import check_bool, check_float, check_int, check_option_names
-from fragile_plan.envs.adapters.layers import comes_from, layers_of, time_limit_of
+from fragile_plan.envs.adapters import layers
+from fragile_plan.envs.adapters.graph import are_alike
 from fragile_plan.errors import InvalidValueError, how_to_install, import_extra, missing_extra
 
 # An Atari id means the plain emulator: `dt` skips frames, and chance is asked for by name.
 ATARI_DEFAULTS = {"frameskip": 1, "repeat_action_probability": 0.0, "obs_type": "ram"}
 _STICKY = "repeat_action_probability"
-# The family in an entry point's path, with the package and the extra that it needs.
-_EXTRAS = {"mujoco": ("mujoco", "mujoco"), "box2d": ("Box2D", "box2d")}
+# The family in an entry point's path, which is also its extra, with the package that it needs.
+_EXTRAS = {"mujoco": "mujoco", "box2d": "Box2D"}
 
 
 def find_spec(env_id: str) -> EnvSpec:
@@ -68,7 +70,6 @@ def _advice(name: str) -> str:
 
 
 def is_atari(spec: EnvSpec) -> bool:
-    """Return whether ``spec`` is a game of the Arcade Learning Environment."""
     return isinstance(spec.entry_point, str) and spec.entry_point.startswith("ale_py")
 
 
@@ -76,18 +77,15 @@ def make_keywords(spec: EnvSpec, options: dict[str, Any]) -> dict[str, Any]:
     """Check the user's options, and return the keyword arguments of ``gymnasium.make``."""
     creator: Any = spec.entry_point
     if isinstance(creator, str):
-        for family, (package, extra) in _EXTRAS.items():
-            if creator.startswith(f"gymnasium.envs.{family}") and not importlib.util.find_spec(
-                package
-            ):
+        for extra, package in _EXTRAS.items():
+            if f"gymnasium.envs.{extra}" in creator and not importlib.util.find_spec(package):
                 raise missing_extra(package, extra, spec.id)
         creator = load_env_creator(creator)
     known = _keyword_names(creator)
     if known is not None:
         known |= {"is_dead", "general", "max_episode_steps", "disable_env_checker"}
-        check_option_names(
-            spec.id, options, known | ({"sticky_actions"} if is_atari(spec) else set())
-        )
+        known |= {"sticky_actions"} if is_atari(spec) else set()
+        check_option_names(spec.id, options, known)
     keywords = {name: _as_meant(creator, name, value) for name, value in options.items()}
     if keywords.get("render_mode") == "human":  # Planning opens no window.
         del keywords["render_mode"]
@@ -95,12 +93,10 @@ def make_keywords(spec: EnvSpec, options: dict[str, Any]) -> dict[str, Any]:
         keywords["max_episode_steps"] = check_int("max_episode_steps", options["max_episode_steps"])
     if not is_atari(spec):
         return keywords
-    for name in ("sticky_actions", "repeat_action_probability"):
+    for name in ("sticky_actions", _STICKY):
         if name in options:
-            keywords.pop(name)
-            chance = check_float(name, options[name], 0.0, 1.0)
-    if "sticky_actions" in options or "repeat_action_probability" in options:
-        keywords["repeat_action_probability"] = chance
+            keywords[_STICKY] = check_float(name, options[name], 0.0, 1.0)
+    keywords.pop("sticky_actions", None)
     return ATARI_DEFAULTS | keywords
 
 
@@ -123,7 +119,7 @@ def _keyword_names(creator: Any) -> set[str] | None:
     chain = [creator]
     if isinstance(creator, type):
         chain = [vars(base)["__init__"] for base in creator.__mro__ if "__init__" in vars(base)]
-        chain = [init for init in chain if init not in (object.__init__, _EZPICKLE_INIT)]
+        chain = [init for init in chain if init not in (object.__init__, EzPickle.__init__)]
     names: set[str] = set()
     for function in chain:
         parameters = inspect.signature(function).parameters.values()
@@ -131,9 +127,6 @@ def _keyword_names(creator: Any) -> set[str] | None:
         if all(p.kind is not p.VAR_KEYWORD for p in parameters):
             return names - {"self"}
     return None if chain else names
-
-
-_EZPICKLE_INIT = gymnasium.utils.EzPickle.__init__
 
 
 def make_stock(spec: EnvSpec, keywords: dict[str, Any]) -> gymnasium.Env[Any, Any]:
@@ -152,24 +145,34 @@ def make_stock(spec: EnvSpec, keywords: dict[str, Any]) -> gymnasium.Env[Any, An
         raise InvalidValueError(f"{spec.id} cannot be made with {keywords}: {cause}") from error
 
 
-def guess_recipe(env: Any) -> dict[str, Any] | None:
-    """Return the id and plain options that seem to build ``env``. The caller must verify them."""
-    stack = layers_of(env)
+def recipe_of(env: Any) -> dict[str, Any] | None:
+    """Return the id and plain options that build an equal of ``env``, which is reset, if any do."""
+    stack = layers.layers_of(env)
     own = vars(stack[-1]).get("spec")
     spec = gymnasium.registry.get(own.id) if isinstance(own, EnvSpec) else None
     if own is None or spec is None or spec.entry_point != own.entry_point:
         return None
     defaults = spec.kwargs | (ATARI_DEFAULTS if is_atari(spec) else {})
     given = dict(own.kwargs)
-    if comes_from(stack[-1], "ale_py"):
+    if layers.comes_from(stack[-1], "ale_py"):
         given |= {name: stack[-1]._ezpickle_kwargs[name] for name in ATARI_DEFAULTS}
         if (sticky := stack[-1].ale.getFloat(_STICKY)) != np.float32(given[_STICKY]):
             given[_STICKY] = sticky  # It was set on the emulator afterwards.
     given.pop("render_mode", None)
     options = {k: v for k, v in given.items() if k not in defaults or repr(defaults[k]) != repr(v)}
-    if time_limit_of(env) != spec.max_episode_steps:
-        options["max_episode_steps"] = time_limit_of(env) or -1
-    return {"id": spec.id, "options": copy.deepcopy(options)} if _is_data(options) else None
+    if layers.time_limit_of(env) != spec.max_episode_steps:
+        options["max_episode_steps"] = layers.time_limit_of(env) or -1
+    if not _is_data(options) or any(layers.is_patched(type(layer)) for layer in stack):
+        return None
+    try:
+        stock = make_stock(spec, make_keywords(spec, copy.deepcopy(options)))
+    except InvalidValueError:  # Its constructor changed an option in place, say.
+        return None
+    if layers.Settings(stock).difference(env):
+        return None
+    stock.reset(seed=0)
+    env.reset(seed=0)
+    return {"id": spec.id, "options": options} if are_alike(stock, env) else None
 
 
 def _is_data(value: Any) -> bool:

@@ -15,15 +15,9 @@ from fragile_plan.errors import InvalidValueError, MissingExtraError, missing_ex
 
 
 def can_be_drawn(env: Any) -> bool:
-    """Return whether the simulator of ``env`` offers pictures."""
     simulator = all_layers(env)[-1]
     modes = getattr(simulator, "metadata", {}).get("render_modes", ())
     return hasattr(simulator, "get_image") or "rgb_array" in modes
-
-
-def holds_opengl(env: Any) -> bool:
-    """Return whether drawing ``env`` opens an OpenGL context."""
-    return comes_from(all_layers(env)[-1], "gymnasium.envs.mujoco")
 
 
 def picture_of(env: Any, name: str, restored: bool = False) -> np.ndarray:

@@ -9,10 +9,10 @@ import numpy as np
 
 from fragile_plan.envs.actions import ActionFormat
 from fragile_plan.envs.adapters.blueprint import Blueprint
-from fragile_plan.envs.adapters.graph import are_alike
+from fragile_plan.envs.adapters.graph import are_alike, generators_in
 from fragile_plan.envs.adapters.keepers import Keeper
-from fragile_plan.envs.adapters.layers import comes_from, contents_of, layers_of
-from fragile_plan.envs.adapters.values import generator_state, generators_in, replace_futures
+from fragile_plan.envs.adapters.layers import comes_from, layers_of
+from fragile_plan.envs.adapters.values import generator_state, replace_futures
 
 History = tuple[int, bytes, tuple[tuple[int, int], ...]]
 """The seed, the bytes of every step's action, and each reseeding as (bytes before it, seed)."""
@@ -94,8 +94,7 @@ class Replayer(Keeper):
         self.n_replayed += len(played) // self._stride
 
     def _generators(self) -> list[Any]:
-        stack = layers_of(self.env)
-        return generators_in(contents_of(layer) for layer in stack)
+        return generators_in(layers_of(self.env))
 
     def _chance(self) -> list[Any]:
         return [generator_state(generator) for generator in self._generators()]

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import functools
 import importlib
+import inspect
 import operator
 import pickle
 import re
@@ -14,14 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from fragile_plan.envs.adapters.graph import (
-    PRIVATE,
-    is_inert,
-    is_library,
-    parts_of,
-    variables_of,
-    walk,
-)
+from fragile_plan.envs.adapters import graph
 from fragile_plan.envs.adapters.layers import comes_from, field_names
 from fragile_plan.envs.adapters.physics import structures_in
 from fragile_plan.envs.adapters.values import weak_recipe
@@ -51,12 +45,8 @@ class Tie:
 class Recorder:
     """Copies values into a record, whose every deep copy is independent of the original.
 
-    Args:
-        owned: By id, all that belongs to the original.
-        memo: By id, what stands in the record for some of it.
-
-    Attributes:
-        shared: What functions use, and every copy must share: it is not ours, or cannot be copied.
+    ``owned`` is all that belongs to the original, and ``memo`` what stands for some of it, by id.
+    ``shared`` lists what functions use that is not the original's, or that cannot be copied.
     """
 
     def __init__(self, owned: dict[int, Any], memo: dict[int, Any]) -> None:
@@ -95,7 +85,7 @@ class Recorder:
             return self._view(value)
         if kind is types.ModuleType:
             return _as_is(value)
-        if is_inert(value):
+        if graph.is_inert(value):
             return None
         if kind is types.FunctionType:
             return Tie(kind)
@@ -114,27 +104,24 @@ class Recorder:
         return None
 
     def _view(self, view: np.ndarray) -> Tie | None:
-        base = view.base
-        if base is None or view.dtype.hasobject or not view.size:
-            return None
-        owners = [(base, base)] if type(base) is np.ndarray and id(base) in self._owned else []
-        for owner, array in self._fields if is_native(view) else owners:
-            offset = view.ctypes.data - array.ctypes.data
-            if 0 <= offset < array.nbytes and array.flags.c_contiguous:
-                memory = owner if owner is array else owner[0]
-                name = None if owner is array else owner[1]
-                return Tie(view_into, memory, name, view.shape, view.dtype, offset, view.strides)
+        owners: list[tuple[Any, Any]] = []
+        if is_native(view):
+            held = self._owned.values()
+            structures = structures_in(held, "MjData") + structures_in(held, "MjModel")
+            owners = [(each, name) for each in structures for name in field_names(type(each))]
+        elif id(view.base) in self._owned and not view.dtype.hasobject:
+            owners = [(view.base, None)]
+        for owner, name in owners:
+            array = getattr(owner, name) if name else owner
+            if type(array) is np.ndarray and array.flags.c_contiguous:
+                offset = view.ctypes.data - array.ctypes.data
+                if 0 <= offset < array.nbytes:
+                    return Tie(view_into, owner, name, view.shape, view.dtype, offset, view.strides)
         return None
-
-    @functools.cached_property
-    def _fields(self) -> list[tuple[tuple[Any, str], np.ndarray]]:
-        held = [s for k in ("MjData", "MjModel") for s in structures_in(self._owned.values(), k)]
-        fields = (((s, name), getattr(s, name)) for s in held for name in field_names(type(s)))
-        return [(owner, array) for owner, array in fields if isinstance(array, np.ndarray)]
 
     def _fill_function(self, tie: Tie, function: types.FunctionType) -> None:
         code, scopes = function.__code__, self._scopes
-        variables = {name: self._variable(value) for name, value in variables_of(function).items()}
+        variables = {k: self._variable(v) for k, v in graph.variables_of(function).items()}
         # Functions that share a variable go on sharing it.
         cells = []
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
@@ -143,8 +130,8 @@ class Recorder:
         own = {name: variables.pop(name) for name in list(variables) if hasattr(function, name)}
         tie.attributes = own | {"__qualname__": function.__qualname__}
         scope: Any = Tie(_scope_of, function.__module__)
-        if not is_library(function.__module__):
-            blank = {"__name__": function.__module__, PRIVATE: True}
+        if not graph.is_library(function.__module__):
+            blank = {"__name__": function.__module__, graph.PRIVATE: True}
             scope = scopes.setdefault(id(function.__globals__), blank)
             scope.update(variables)
         tie.arguments = code, scope, function.__name__, None, tuple(cells)
@@ -153,7 +140,7 @@ class Recorder:
         if id(value) in self._owned:
             with contextlib.suppress(copy.Error):
                 return self.copy(value)
-        if not is_inert(value):
+        if not graph.is_inert(value):
             self.shared.append(value)
         return _as_is(value)
 
@@ -163,7 +150,7 @@ def _as_is(value: Any) -> Tie:
 
 
 def _scope_of(module: str) -> dict[str, Any]:
-    return vars(importlib.import_module(module)) | {PRIVATE: True}
+    return vars(importlib.import_module(module)) | {graph.PRIVATE: True}
 
 
 def view_into(owner: Any, name: str | None, shape: Any, dtype: Any, *place: Any) -> np.ndarray:
@@ -181,7 +168,7 @@ def is_native(value: Any) -> bool:
 @functools.lru_cache(maxsize=1024)
 def members_of(kind: type) -> list[tuple[str, Any]]:
     """Return the name and function of each method and property that the user wrote for ``kind``."""
-    own = (vars(base).items() for base in kind.__mro__ if not is_library(base.__module__))
+    own = (vars(base).items() for base in kind.__mro__ if not graph.is_library(base.__module__))
     members = ((k, getattr(v, "fget", getattr(v, "__func__", v))) for o in own for k, v in o)
     return [(k, v) for k, v in members if type(v) is types.FunctionType and k != "__init__"]
 
@@ -193,20 +180,17 @@ def tied_methods(layer: Any, owned: dict[int, Any]) -> Iterator[tuple[str, types
     """
 
     def outside(value: Any) -> Any:
-        return None if id(value) in owned else parts_of(value)
+        return None if id(value) in owned else graph.parts_of(value)
 
     for name, function in members_of(type(layer)):
-        if (
-            name.startswith("__")
-            or name in vars(layer)
-            or getattr(type(layer), name) is not function
-        ):
+        if name[:2] == "__" or inspect.getattr_static(layer, name) is not function:
             continue
         method, reached = types.MethodType(function, layer), {}
-        for path, value in walk([((), function)], parts=outside):
+        for path, value in graph.walk([function], outside):
             reached[path] = value
-            if id(value) in owned and not is_inert(value) and type(value) is not tuple:
-                owned.update({id(reached[path[:n]]): reached[path[:n]] for n in range(len(path))})
+            if id(value) in owned and not graph.is_inert(value) and type(value) is not tuple:
+                on_the_way = [reached[path[:n]] for n in range(1, len(path))]
+                owned.update(zip(map(id, on_the_way), on_the_way, strict=True))
         if id(function) in owned:
             owned[id(method)] = method
             yield name, method

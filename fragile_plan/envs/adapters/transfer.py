@@ -41,7 +41,7 @@ class Transfer:
                 self._is_physics |= dict.fromkeys(self._differing(env), False)
 
     def _differing(self, env: Any) -> list[Any]:
-        return [path for path, _, _ in differences(self._own, layers_of(env))]
+        return list(differences(self._own, layers_of(env)))
 
     def with_own_physics(self, state: Any) -> Any:
         """Return ``state`` with the planner's value wherever the two differ in physics."""

@@ -55,7 +55,6 @@ def _with_arrays(state: Any) -> Any:
 
 
 def set_generator_state(generator: Any, state: Any) -> None:
-    """Undo ``generator_state``."""
     if isinstance(generator, np.random.Generator):
         is_default = state["bit_generator"] == "PCG64"
         generator.bit_generator.state = state if is_default else _with_arrays(state)
@@ -115,25 +114,6 @@ def _contents(value: Any) -> Any:
         return value.__reduce_ex__(2)[1:3]
     except TypeError:  # A handle to something outside Python has no data to compare.
         return None
-
-
-def generators_in(roots: Any) -> list[Any]:
-    """Return the random generators that can be reached from ``roots``, in a fixed order."""
-    found, seen, queue = [], set(), deque(roots)
-    while queue:
-        value = queue.popleft()
-        if type(value) in SCALARS or id(value) in seen or isinstance(value, CODE):
-            continue
-        seen.add(id(value))
-        if isinstance(value, GENERATORS):
-            found.append(value)
-        elif isinstance(value, dict):
-            queue.extend(value.values())
-        elif isinstance(value, list | tuple | deque):
-            queue.extend(value)
-        else:
-            queue.extend(getattr(value, "__dict__", {}).values())
-    return found
 
 
 def replace_futures(generators: list[Any], seed: int) -> None:
