@@ -1,7 +1,8 @@
 """The cost of a step on the general Gymnasium path, over a bare ``env.step``.
 
 Both sides play the same random actions from the same states, in alternating rounds. The adapter
-restores and saves a state at every step. The bare side plays each walker's actions in one go.
+restores and saves a state at every step. The bare side plays each walker's actions in one go. Both
+are measured in CPU time.
 
     python -m benchmarks.adapters
 """
@@ -10,6 +11,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import cloudpickle
 import gymnasium
 import numpy as np
 from gymnasium import wrappers
@@ -32,6 +34,14 @@ def _wrapped(env_id: str) -> gymnasium.Env[Any, Any]:
     return wrappers.FrameStackObservation(wrappers.NormalizeObservation(gymnasium.make(env_id)), 4)
 
 
+def _fetch() -> gymnasium.Env[Any, Any]:
+    import mujoco
+
+    # gymnasium-robotics 1.4.2 counts on this, and cannot build Fetch on MuJoCo 4.2 without it.
+    mujoco.mjtJoint.__eq__ = lambda a, b: int(a) == int(b)
+    return gymnasium.make("gymnasium_robotics:FetchPush-v4")
+
+
 TASKS: dict[str, Callable[[], gymnasium.Env[Any, Any]]] = {
     "Acrobot, normalised and stacked": lambda: _wrapped("Acrobot-v1"),
     "Acrobot": lambda: gymnasium.make("Acrobot-v1"),
@@ -40,6 +50,9 @@ TASKS: dict[str, Callable[[], gymnasium.Env[Any, Any]]] = {
     "Ant": lambda: gymnasium.make("Ant-v5"),
     "CartPole": lambda: gymnasium.make("CartPole-v1"),
     "FrozenLake": lambda: gymnasium.make("FrozenLake-v1"),
+    "PointMaze": lambda: gymnasium.make("gymnasium_robotics:PointMaze_UMaze-v3"),
+    "FetchPush": _fetch,
+    "dm_control cartpole": lambda: gymnasium.make("shimmy:dm_control/cartpole-balance-v0"),
 }
 
 
@@ -57,27 +70,28 @@ def measure(job: Job) -> Outcome:
         for epoch, batch in enumerate(plans):
             moves = StatesModel(actions=batch)
             steps[epoch] = ~(walkers.oobs | walkers.terminals)
-            began = time.perf_counter()
+            began = time.process_time()
             env.advance(moves, walkers, steps[epoch])
-            ours += time.perf_counter() - began
+            ours += time.process_time() - began
 
         bare = 0.0
         for walker in range(n):
             stock.reset(seed=seed)
             plan = actions.each(plans[: steps[:, walker].sum(), walker])
-            began = time.perf_counter()
+            began = time.process_time()
             for action in plan:
                 stock.step(action)
-            bare += time.perf_counter() - began
+            bare += time.process_time() - began
         rounds.append((1e6 * bare / steps.sum(), 1e6 * ours / steps.sum(), ours / bare))
     bare, ours, ratio = np.median(rounds, axis=0).round(2).tolist()
-    return {"method": getattr(env, "method", ""), "bare_us": bare, "us": ours, "ratio": ratio}
+    size = len(cloudpickle.dumps(walkers.states[0]))
+    return {"method": env.method, "bytes": size, "bare_us": bare, "us": ours, "ratio": ratio}
 
 
 def main(argv: list[str] | None = None) -> None:
     arguments = make_parser(__doc__).parse_args(argv)
     store = Store(output_folders(arguments)[0] / "adapters.json")
-    size = {"n_walkers": 64, "epochs": 10, "rounds": 9}
+    size = {"n_walkers": 64, "epochs": 10, "rounds": 5}
     tasks = list(TASKS)
     if arguments.quick:
         size, tasks = {"n_walkers": 8, "epochs": 4, "rounds": 2}, tasks[:2]
@@ -85,11 +99,11 @@ def main(argv: list[str] | None = None) -> None:
     if not arguments.no_run:
         run_jobs(measure, jobs, store, processes=arguments.processes, redo=arguments.redo)
     rows = [
-        (job["task"], got["method"], f"{got['bare_us']:.1f}", f"{got['us']:.1f}", got["ratio"])
+        (job["task"], got["method"], f"{got['bytes']:,}", got["bare_us"], got["us"], got["ratio"])
         for job in jobs
         if (got := store.get(job))
     ]
-    print(markdown_table(("Task", "Method", "Bare step (µs)", "Ours (µs)", "Ratio"), rows))
+    print(markdown_table(("Task", "Method", "Bytes", "Bare (µs)", "Ours (µs)", "Ratio"), rows))
     print(f"\n{store.provenance(jobs)}")
 
 

@@ -84,7 +84,7 @@ class Controller:
 
     def first_root(self) -> StatesEnv:
         """Return the start of the episode."""
-        return self._env.checked(self._env.reset(1, seed=self.settings.seed), 1)
+        return self._env.first_walker(self.settings.seed)
 
     def check_size(self, root: StatesEnv) -> None:
         """Refuse a first swarm that would not fit in memory."""

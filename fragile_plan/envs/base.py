@@ -214,6 +214,11 @@ class Environment(ABC):
         return StatesEnv._of(batch_size, fields)
 
     @exclusive
+    def first_walker(self, seed: int | None) -> StatesEnv:
+        """Return one ``checked`` walker at the start of the episode that ``seed`` fixes."""
+        return self.checked(self.reset(1, seed=seed), 1)
+
+    @exclusive
     def act(self, env_states: StatesEnv, action: Any, dt: int) -> tuple[StatesEnv, int]:
         """Play one move of the real episode. Return the new walker and the steps taken.
 
@@ -241,7 +246,7 @@ class Environment(ABC):
 
         Adapters play it on a fresh stock environment, with no state restored.
         """
-        state = self.checked(self.reset(1, seed=seed), 1)
+        state = self.first_walker(seed)
         rewards = np.zeros(len(dts))
         for move, (action, dt) in enumerate(zip(actions, dts, strict=True)):
             state, _ = self.act(state, action, int(dt))
@@ -250,7 +255,7 @@ class Environment(ABC):
 
     def trajectory(self, seed: int, actions: np.ndarray, dts: np.ndarray) -> Trajectory:
         """Play a plan as ``replay`` does, but one step at a time, and return all that was seen."""
-        walker = self.checked(self.reset(1, seed=seed), 1)
+        walker = self.first_walker(seed)
         steps: list[Step] = [(walker.observs[0].copy(), 0.0, False, False)]
         for action in np.repeat(actions, np.asarray(dts, np.int64), axis=0):
             before, (walker, _) = walker, self.act(walker.copy(), action, 1)

@@ -107,6 +107,7 @@ class PooledEnv(Environment):
     capture_state = _forwarded(Environment.capture_state)
     final_rewards = _forwarded(Environment.final_rewards)
     checked = _forwarded(Environment.checked)
+    first_walker = _forwarded(Environment.first_walker)
     act = _forwarded(Environment.act)
     timed_out = _forwarded(Environment.timed_out)
     replay = _forwarded(Environment.replay)

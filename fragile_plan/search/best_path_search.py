@@ -30,7 +30,7 @@ class BestPathSearch(PathSearch, Solver):
 
     def reset(self) -> None:
         super().reset()
-        self.start_from(self.env.checked(self.env.reset(1, seed=self._seed), 1), self.n_walkers, 0)
+        self.start_from(self.env.first_walker(self._seed), self.n_walkers, 0)
 
     def _begin(
         self, population: Population, n_groups: int = 1, stream: int = 0, caution: int = 0

@@ -84,7 +84,7 @@ def test_a_goal_in_the_model_is_state(kind):
 
 
 def test_plan_follows_the_goal_from_episode_to_episode():
-    live, planner, goals = Reach(), fp.StepSwarm(Reach(), seed=0, samples_per_step=200), set()
+    live, planner, goals = Reach(), fp.StepSwarm(Reach(), seed=0, samples_per_step=80), set()
     for seed in (0, 1):
         live.reset(seed=seed), planner.reset()
         goals.add(np.sign(live.rig.model.site_pos[0, 0]))
@@ -180,7 +180,7 @@ def test_dm_control_through_plangym():
     ("make", "message"),
     [
         (lambda: np.zeros(100_000), "takes 0.8 MB"),
-        (lambda: [[0] for _ in range(3000)], "takes far longer than a step"),
+        (lambda: [[0] for _ in range(1500)], "takes far longer than a step"),
     ],
 )
 def test_a_burdensome_state_gets_a_note(make, message):

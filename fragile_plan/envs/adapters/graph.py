@@ -195,7 +195,8 @@ def pairs(ours: list[Any], theirs: list[Any]) -> Iterator[tuple[Path, Any, Any]]
             is_link = id(a) in links and isinstance(b, gymnasium.Env)
             if a is b or is_link or (id(a), id(b)) in seen:
                 continue
-            mine = parts_of(a) if _are_built_alike(a, b) else None
+            is_table = key in layers.tables_of(ours[path[0]])
+            mine = parts_of(a) if _are_built_alike(a, b) and not is_table else None
             if mine is None or (other := parts_of(b)) is None:
                 yield (*path, key), a, b
             else:

@@ -89,7 +89,7 @@ class Episodes(Stateful):
     def start(self, slot: int, task: int, seed: int) -> None:
         """Begin an episode."""
         env = self._tasks.envs[task]
-        first = env.checked(env.reset(1, seed=seed), 1)
+        first = env.first_walker(seed)
         if task not in self._states:
             self._states[task] = first.take(np.zeros(len(self.task_of)))
         self._states[task].put([slot], first)

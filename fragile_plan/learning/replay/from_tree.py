@@ -40,7 +40,7 @@ def fill_from_tree(memory: RecordRing, swarm: Any, paths: str = "best") -> int:
     first_child = np.searchsorted(parents[children], np.arange(len(parents) + 1))
     # Level by level: the nodes reached, their states, and the steps played to get there.
     nodes, steps = np.zeros(1, np.int64), np.zeros(1, np.int64)
-    states = env.checked(env.reset(1, seed=swarm.settings.seed), 1)
+    states = env.first_walker(swarm.settings.seed)
     levels, rewards = [], np.zeros(len(parents))
     while (counts := first_child[nodes + 1] - first_child[nodes]).any():
         rows = np.repeat(np.arange(len(nodes)), counts)
