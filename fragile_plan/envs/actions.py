@@ -36,6 +36,8 @@ class ActionFormat:
     An action of a ``Dict`` or ``Tuple`` is one row: its leaves in order, flattened and joined.
     """
 
+    low: np.ndarray
+    high: np.ndarray
     _leaves: list[tuple[tuple[Any, ...], "ActionFormat"]] | None = None
 
     def __init__(self, space: Any, owner: str) -> None:
@@ -97,7 +99,7 @@ class ActionFormat:
         chosen = actions.reshape(len(actions), -1)[:, self.whole].astype(np.int64)
         # An action outside its space is left for ``cast`` to name.
         columns = np.clip(chosen, low, high) - high - 1 + np.cumsum(high - low + 1)
-        return np.take_along_axis(masks, columns, axis=1).all(axis=1)
+        return np.logical_and.reduce(np.take_along_axis(masks, columns, axis=1), axis=1)
 
     def sample_legal(self, rng: np.random.Generator, mask: np.ndarray, action: Any) -> np.ndarray:
         """Return ``action`` with each whole number drawn from those that ``mask`` allows."""

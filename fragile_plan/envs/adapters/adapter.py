@@ -24,8 +24,8 @@ from fragile_plan.states import StatesEnv, StatesModel, object_array
 
 _NUMBERS = (float, int, np.float32, np.integer)
 # What a move gives, with the type of each that is one number. `terminals` includes lost games.
-_FIELDS = {"states": None, "observs": None, "rewards": np.float64, "oobs": bool, "terminals": bool}
-_FIELDS |= {"rolled_over": bool, "action_masks": None, "n_steps": np.int64}
+_FIELDS: dict[str, Any] = {"states": None, "observs": None, "rewards": float, "oobs": bool}
+_FIELDS |= {"terminals": bool, "rolled_over": bool, "action_masks": None, "n_steps": np.int64}
 IsDead = bool | Callable[[Any, float, dict[str, Any]], bool] | None
 
 

@@ -73,6 +73,7 @@ class Blueprint:
     shared_values: Sequence[Any] = ()
     losses: Sequence[str] = ()
     _watched = False
+    _factory: Callable[[], Any] | None = None
     # The factory and what it first built. They stay in this process.
     _witness: tuple[Callable[[], Any], Any] | None = None
 
@@ -93,7 +94,7 @@ class Blueprint:
                 memo[id(layer)] = memo[id(layer.env)]
         recorder = Recorder(owned, memo)
         self.shared: list[str] = []
-        self.shared_values, self._factory, self._original = recorder.shared, None, None
+        self.shared_values, self._original = recorder.shared, None
         for layer, record in zip(copied, self._layers, strict=True):
             for name, value in (vars(layer) | methods.get(id(layer), {}) | _muting(layer)).items():
                 self._record(record, name, value, recorder)
@@ -145,7 +146,8 @@ class Blueprint:
         """Return the way by which the record, or the code of a class in it, reaches a layer."""
 
         def parts(value: Any) -> Any:
-            kind, held = type(value), graph.parts_of(value) or {}
+            kind: Any = type(value)
+            held = graph.parts_of(value) or {}
             if kind is _Layer:
                 kind, held = value.kind, value.attributes
                 held = {k: v for k, v in held.items() if k not in value.tables}
@@ -261,10 +263,11 @@ def _apply(settings: dict[str, Any], engine: Any, layer: Any) -> None:
 
 def _is_layer(value: Any) -> bool:
     """Whether a value is an environment inside another, to be copied as a layer is."""
-    if type(value) in weakref.ProxyTypes or hasattr(type(value), "__deepcopy__"):
+    kind: Any = type(value)
+    if kind in weakref.ProxyTypes or hasattr(kind, "__deepcopy__"):
         return False
     is_env = isinstance(value, gymnasium.Env)
-    return isinstance(value, EzPickle) or (is_env and is_ordinary(type(value)))
+    return isinstance(value, EzPickle) or (is_env and is_ordinary(kind))
 
 
 def _is_users_function(value: Any) -> bool:
@@ -273,7 +276,7 @@ def _is_users_function(value: Any) -> bool:
 
 
 def _copies_itself(value: Any) -> bool:
-    kind = type(value)
+    kind: Any = type(value)
     return bool(members_of(kind)) and not is_ordinary(kind) and not isinstance(value, EzPickle)
 
 

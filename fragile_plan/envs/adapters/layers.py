@@ -314,12 +314,11 @@ def same_setting(ours: Any, theirs: Any, edited: Iterable[str] = ()) -> bool:
 
 
 def _physics_of(model: Any, edited: Iterable[str]) -> list[Any]:
-    fields = [(model.opt, name) for name in field_names(type(model.opt))]
-    fields += [(model, name) for name in field_names(type(model)) if name.startswith(_PHYSICS)]
+    fields = [(model.opt, name) for name in field_names(model.opt)]
+    fields += [(model, name) for name in field_names(model) if name.startswith(_PHYSICS)]
     return [getattr(holder, name) for holder, name in fields if name not in edited]
 
 
-@functools.cache
-def field_names(kind: Any) -> list[str]:
+def field_names(structure: Any) -> list[str]:
     """Return the names of the fields of a MuJoCo structure."""
-    return [k for k, v in vars(kind).items() if isinstance(v, property) and k[0] != "_"]
+    return [k for k, v in vars(type(structure)).items() if isinstance(v, property) and k[0] != "_"]

@@ -18,6 +18,7 @@ _LEFT_BEHIND = """
     xpos xipos site_xpos xquat xmat site_xmat geom_xpos geom_xmat subtree_com cdof cvel cfrc_ext
     sensordata qacc qfrc_bias qfrc_actuator actuator_force
     """.split()  # noqa: SIM905
+_UNEDITED: Any = [], [], {}
 _ASSETS = ("mesh_", "tex_", "skin_", "bvh_", "oct_", "name")
 
 
@@ -46,7 +47,7 @@ class _Words:
         self.names = np.repeat(np.array(list(arrays), object), sizes)
         self._index = np.repeat(starts - starts.min() - sizes.cumsum() + sizes, sizes)
         self._index += np.arange(len(self._index))
-        block = ctypes.c_int64 * int(self._index.max() + 1)
+        block: Any = ctypes.c_int64 * int(self._index.max() + 1)
         self._memory = np.frombuffer(block.from_address(8 * int(starts.min())), np.int64)
         self._owner = structure
 
@@ -96,8 +97,8 @@ class _Model:
 
     def __init__(self, model: Any, changing: set[str]) -> None:
         self._opt, self._changing, self._edits = model.opt, changing, None
-        names = [name for name in field_names(type(model)) if not name.startswith(_ASSETS)]
-        self._words, self._names = _Words(model, names), field_names(type(model.opt))
+        names = [name for name in field_names(model) if not name.startswith(_ASSETS)]
+        self._words, self._names = _Words(model, names), field_names(model.opt)
         arrays = [name for name in self._names if np.ndim(getattr(model.opt, name))]
         self._names = [name for name in self._names if name not in arrays] + arrays
         self._scalars = operator.attrgetter(*self._names[: -len(arrays)])
@@ -140,7 +141,7 @@ class _Model:
     def restore(self, edits: Any) -> None:
         if edits is self._edits:
             return
-        places, edited, options = edits or ([], [], {})
+        places, edited, options = edits or _UNEDITED
         words = np.frombuffer(self._first[0], np.int64).copy()
         words[places] = edited
         self._words.put(words)

@@ -100,7 +100,7 @@ class Probe:
         pins = Pins(env, self._blueprint.shared_values)
         self._is_mujoco = bool(structures_in(pins.values, "MjData"))
         pinned = {id(value): ~index for index, value in enumerate(pins.values)}
-        holders = [((index,), layers.contents_of(layer)) for index, layer in enumerate(stack)]
+        holders: Any = [((index,), layers.contents_of(layer)) for index, layer in enumerate(stack)]
         holders += zip(pins.paths[: pins.n_holders], map(parts_of, pins.values), strict=False)
         for path, contents in holders:
             fixed = self.fixed[path[0]] if path[0] < len(stack) and len(path) == 1 else set()

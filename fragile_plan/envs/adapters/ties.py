@@ -77,7 +77,7 @@ class Recorder:
             raise copy.Error from error
 
     def _tie_of(self, value: Any) -> Tie | None:
-        kind = type(value)
+        kind: Any = type(value)
         if kind in weakref.ProxyTypes or kind is weakref.ref:
             make, (target,) = weak_recipe(value)
             return None if target is None else Tie(make, target)
@@ -108,7 +108,7 @@ class Recorder:
         if is_native(view):
             held = self._owned.values()
             structures = structures_in(held, "MjData") + structures_in(held, "MjModel")
-            owners = [(each, name) for each in structures for name in field_names(type(each))]
+            owners = [(each, name) for each in structures for name in field_names(each)]
         elif id(view.base) in self._owned and not view.dtype.hasobject:
             owners = [(view.base, None)]
         for owner, name in owners:
@@ -182,7 +182,8 @@ def tied_methods(layer: Any, owned: dict[int, Any]) -> Iterator[tuple[str, types
     def outside(value: Any) -> Any:
         return None if id(value) in owned else graph.parts_of(value)
 
-    for name, function in members_of(type(layer)):
+    kind: Any = type(layer)
+    for name, function in members_of(kind):
         if name[:2] == "__" or inspect.getattr_static(layer, name) is not function:
             continue
         method, reached = types.MethodType(function, layer), {}
