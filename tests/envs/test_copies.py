@@ -1,5 +1,6 @@
 """A private copy is independent of the user's environment, and does what it does."""
 
+import collections
 import functools
 import weakref
 
@@ -63,6 +64,15 @@ def by_builtin_method(base):
     return lambda reward: add(1) or len(visits) * speed(base)
 
 
+def by_default_factory(base):
+    known = collections.defaultdict(lambda: speed(base))
+    return lambda reward: known[tuple(base.unwrapped.state)]
+
+
+def by_a_function_in_disguise(base):
+    return functools.wraps(abs)(lambda reward: speed(base))
+
+
 def with_a_count(base):
     steps = 0
 
@@ -88,6 +98,8 @@ def paid(make_function):
         by_weak_reference,
         by_partial_and_cache,
         by_builtin_method,
+        by_default_factory,
+        by_a_function_in_disguise,
         with_a_count,
     ],
 )
@@ -150,6 +162,20 @@ def test_what_cannot_be_rebound_is_built_anew_or_refused():
     one = shaped_by_a_method(True)
     with pytest.raises(fp.InexactEnvironmentError, match="would still read the original"):
         fp.make_env(lambda: one)
+
+
+def test_a_function_that_holds_an_emulator_or_a_generator_is_refused():
+    def endless(base):
+        speeds = (speed(base) for _ in iter(int, 1))
+        return lambda reward: next(speeds)
+
+    with pytest.raises(fp.InexactEnvironmentError, match="would still read the original"):
+        fp.make_env(paid(endless))
+    gymnasium.register_envs(pytest.importorskip("ale_py"))
+    game = gymnasium.make("ALE/Pong-v5")
+    ale = game.unwrapped.ale
+    with pytest.raises(fp.InexactEnvironmentError, match="would still read the original"):
+        fp.make_env(wrappers.TransformReward(game, lambda reward: ale.getRAM()[51]))
 
 
 class Aiming(worlds.Walk):

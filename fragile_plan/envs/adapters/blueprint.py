@@ -25,6 +25,7 @@ from fragile_plan.errors import InexactEnvironmentError
 
 # A Monitor that stays in a copy writes no file, and lets it be reset at any time.
 _MUTED = {"results_writer": None, "allow_early_resets": True}
+_OF_TIES = ("arguments", "attributes", "cell_contents", "build", "args")
 _SETTERS = {float: "setFloat", int: "setInt", bool: "setBool", str: "setString"}
 
 
@@ -92,14 +93,15 @@ class Blueprint:
         for layer in reversed(chain):
             if id(layer) not in memo:
                 memo[id(layer)] = memo[id(layer.env)]
-        recorder = Recorder(owned, memo)
+        recorder, originals = Recorder(owned, memo), chain.copy()
         self.shared: list[str] = []
         self.shared_values, self._original = recorder.shared, None
         for layer, record in zip(copied, self._layers, strict=True):
             for name, value in (vars(layer) | methods.get(id(layer), {}) | _muting(layer)).items():
                 self._record(record, name, value, recorder)
             record.tables = layers.tables_of(layer)
-        leak = None if self.shared else self._leak(chain)
+            originals += map(vars(layer).get, record.uncopyable)
+        leak = None if self.shared else self._leak(originals)
         if factory is not None and (self.shared or leak):
             self.use_factory(factory)
         elif self.shared and (owner := layers.state_owner(stack)) is not None:
@@ -143,11 +145,11 @@ class Blueprint:
                 self.shared.append(f"{record.kind.__name__}.{name}")
 
     def _leak(self, originals: list[Any]) -> str | None:
-        """Return the way by which the record, or the code of a class in it, reaches a layer."""
+        """Return the way by which the record, or the code of a class in it, reaches those."""
 
         def parts(value: Any) -> Any:
             kind: Any = type(value)
-            held = graph.parts_of(value) or {}
+            held = graph.referents_of(value)
             if kind is _Layer:
                 kind, held = value.kind, value.attributes
                 held = {k: v for k, v in held.items() if k not in value.tables}
@@ -159,7 +161,7 @@ class Blueprint:
         ids = set(map(id, originals))
         for path, value in graph.walk(self._layers, parts):
             if id(value) in ids:
-                return " > ".join(key for key in path if isinstance(key, str))
+                return " > ".join(k for k in path if isinstance(k, str) and k not in _OF_TIES)
         return None
 
     def use_factory(self, factory: Callable[[], Any] | None = None) -> None:
@@ -272,7 +274,7 @@ def _is_layer(value: Any) -> bool:
 
 def _is_users_function(value: Any) -> bool:
     is_function = type(value) is types.FunctionType
-    return is_function and not graph.is_library(value.__module__) and not graph.is_inert(value)
+    return is_function and not graph.is_library(graph.home_of(value)) and not graph.is_inert(value)
 
 
 def _copies_itself(value: Any) -> bool:

@@ -2,13 +2,14 @@
 
 import dis
 import functools
+import gc
 import inspect
 import logging
 import sys
 import sysconfig
 import types
 import weakref
-from collections import UserDict, deque
+from collections import UserDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -57,13 +58,18 @@ def _names_in(code: types.CodeType) -> tuple[list[str], bool]:
     return sorted(names.union(*(n for n, _ in nested))), assigns or any(a for _, a in nested)
 
 
+def home_of(function: types.FunctionType) -> str:
+    """Return the module that a function was written in, whatever it claims to wrap."""
+    return function.__globals__.get("__name__", "")
+
+
 def variables_of(function: types.FunctionType) -> dict[str, Any]:
     """Return all that a function knows besides its arguments. A library's globals are its own."""
-    code, module, variables = function.__code__, function.__module__, {}
-    if not is_library(module):
+    code, variables = function.__code__, {}
+    if not is_library(home_of(function)):
         held = function.__globals__
         variables = {name: held[name] for name in _names_in(code)[0] if name in held}
-    elif "<" not in code.co_qualname or "__wrapped__" in vars(function):
+    elif "<" not in code.co_qualname or (_wraps_code(function) and is_library(function.__module__)):
         return {}
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         if cell != EMPTY_CELL:
@@ -123,7 +129,8 @@ def parts_of(value: Any) -> Mapping[Any, Any] | None:
     if kind is weakref.ref or kind in weakref.ProxyTypes:
         return {"target": weak_recipe(value)[1][0]}
     if isinstance(value, dict):
-        return value
+        makes = value.default_factory if isinstance(value, defaultdict) else None
+        return value if makes is None else {**value, "default_factory": makes}
     if isinstance(value, list | tuple | deque):
         return None if is_plain(value) else dict(enumerate(value))
     if kind is types.FunctionType:
@@ -148,6 +155,13 @@ def parts_of(value: Any) -> Mapping[Any, Any] | None:
 def _slots_of(kind: Any) -> list[str]:
     bases = [base for base in kind.__mro__ if "__slots__" in vars(base)]
     return [k for base in bases for k, v in vars(base).items() if inspect.ismemberdescriptor(v)]
+
+
+def referents_of(value: Any) -> Mapping[Any, Any]:
+    """Like ``parts_of``, but where that finds none, ask the garbage collector."""
+    parts = parts_of(value)
+    is_known = parts is not None or isinstance(value, _OPAQUE) or is_inert(value)
+    return (parts or {}) if is_known else dict(enumerate(gc.get_referents(value)))
 
 
 def at(stack: list[Any], path: Path) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium
 from gymnasium.utils import EzPickle
 
-from fragile_plan.envs.adapters.graph import ABSENT, PRIVATE, at, is_inert, parts_of, walk
+from fragile_plan.envs.adapters.graph import ABSENT, PRIVATE, at, home_of, is_inert, parts_of, walk
 from fragile_plan.envs.adapters.layers import all_layers, comes_from, layers_of, only_counts
 from fragile_plan.envs.adapters.physics import structures_in
 from fragile_plan.envs.adapters.ties import is_native
@@ -68,7 +68,7 @@ def _is_engine(value: Any) -> bool:
 
 def _is_holder(value: Any) -> bool:
     if type(value) is types.FunctionType:
-        is_stock = str(value.__module__).startswith("gymnasium.")  # Those change no variable.
+        is_stock = home_of(value).startswith("gymnasium.")  # Those change no variable.
         return PRIVATE in value.__globals__ and not (is_stock or is_inert(value))
     if isinstance(value, gymnasium.Env) and structures_in(vars(value).values(), "MjData"):
         return True

@@ -128,10 +128,10 @@ class Recorder:
             contents = {"cell_contents": variables.pop(name)} if name in variables else {}
             cells.append(scopes.setdefault(id(cell), Tie(types.CellType, **contents)))
         own = {name: variables.pop(name) for name in list(variables) if hasattr(function, name)}
-        tie.attributes = own | {"__qualname__": function.__qualname__}
-        scope: Any = Tie(_scope_of, function.__module__)
-        if not graph.is_library(function.__module__):
-            blank = {"__name__": function.__module__, graph.PRIVATE: True}
+        tie.attributes = own | {k: getattr(function, k) for k in ("__qualname__", "__module__")}
+        scope: Any = Tie(_scope_of, home := graph.home_of(function))
+        if not graph.is_library(home):
+            blank = {"__name__": home, graph.PRIVATE: True}
             scope = scopes.setdefault(id(function.__globals__), blank)
             scope.update(variables)
         tie.arguments = code, scope, function.__name__, None, tuple(cells)
