@@ -23,7 +23,7 @@ _HONOURED = {
     *("n_walkers", "step_epochs", "samples_per_step", "borrow", "dt", "minimize", "keep_swarm"),
     *("reward_scale", "distance_scale", "cloning", "clone_interval", "n_rivals", "scale_observs"),
     *("hold_actions", "average_chance", "approximate", "compile", "seed", "callbacks", "show_pbar"),
-    *("threads", *Stops.__annotations__),
+    *("threads", "gamma", *Stops.__annotations__),
 }
 # More segments select better, but each selection costs as much as several steps of a small model.
 _SEGMENTS = 3

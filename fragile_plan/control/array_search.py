@@ -87,7 +87,8 @@ class ArraySearch:
         self._free = kind.put((walkers >= _SHIELDED_SHARE * n) & settings.cloning)
         elite = np.log(max(_ELITE_SHARE * n, 1) + 0.5) - np.log(walkers + 1)
         self._elite, self._choices = kind.put(elite[elite > 0], real), kind.put(range(len(ones)))
-        self._steps = kind.put(np.arange(n_moves * dt)[:, None, None])
+        self._steps = kind.put(np.arange(n_moves * dt)[:, None, None], real)
+        self._gamma = getattr(settings, "gamma", None) or 1
         self._by_rank, self._inf = kind.put(-np.log1p(walkers), real), kind.put([np.inf], real)
         self._powers = kind.put([[1], [1], [1 / (settings.n_rivals or _RIVALS)]], real)
         self._look = kind.compiled(self._look_ahead) if settings.compile else self._look_ahead
@@ -110,7 +111,7 @@ class ArraySearch:
     def _look_ahead(
         self, state: Any, kept: Any, normal: Any, uniform: Any, rng: Any, counted: Any, due: Any
     ) -> tuple[Any, Any, Any]:
-        xp, (n, n_moves, segment, _, futures, retrials) = self._xp, self.layout
+        xp, (n, n_moves, segment, dt, futures, retrials) = self._xp, self.layout
         rngs, began = self.kind.split(rng, uniform.shape[0] + 2), due and time.perf_counter()
         waves = self._cosines @ xp.reshape(normal, (n_moves, -1))
         noise = self._white * normal + self._smooth * xp.reshape(waves, normal.shape)
@@ -123,13 +124,14 @@ class ArraySearch:
                 break
             at, moves = self._clone(at, moves, noise[:-played], uniform[index, 0], drawn[index])
             at, played = self._play(at, moves, played, played + segment, counted, rngs[index + 1])
-        best, mean, report = self._judge(at, moves)
+        ahead = played * dt if counted is None else xp.sum(counted[: played * dt])
+        best, mean, report = self._judge(at, moves, ahead)
         if retrials:
             # The best of many is mostly the luckiest, so the finalists are judged on fresh luck.
             moves = xp.concat([best, mean, kept[:, :1]], axis=1)
             at = self._at(state, retrials, FINALISTS)
             at, _ = self._play(at, moves, 0, played, counted, rngs[-1])
-            best, _, report = self._judge(at, moves)
+            best, _, report = self._judge(at, moves, ahead)
         plans = xp.concat([best, mean], axis=1)
         return xp.concat([plans[1:], plans[-1:]]), self._as_actions(best[:played])[:, 0], report
 
@@ -158,8 +160,10 @@ class ArraySearch:
         xp, env, kind, stop = self._xp, self._env, self.kind, min(stop, self.layout.n_moves)
         actions, (futures, n, width) = self._as_actions(moves[start:stop]), at.states.shape
         n_steps, share = actions.shape[0], futures // len(env.members)
-        rngs, trails = iter(kind.split(rng, len(env.members) * n_steps)), []
-        counted = None if counted is None else counted[start * self.layout.dt :][:n_steps]
+        rngs = iter(kind.split(rng, len(env.members) * n_steps))
+        trails: list[list[Any]] = []
+        steps = slice(start * self.layout.dt, stop * self.layout.dt)
+        counted = None if counted is None else counted[steps]
         for now in xp.unstack(xp.reshape(at.states, (-1, share * n, width))):
             # A step may write into its arguments, or into its last answer, so it gets copies.
             trail, now = [now], kind.copy(now)
@@ -181,6 +185,7 @@ class ArraySearch:
             rewards = xp.where(paid, rewards, 0.0)
             lost = lost + xp.sum(deaths > 0, axis=0, dtype=kind.real)
         rewards = rewards if counted is None else xp.where(counted, rewards, 0.0)
+        rewards = rewards if self._gamma == 1 else rewards * self._gamma ** self._steps[steps]
         states = xp.reshape(_joined(xp, [trail[-1] for trail in trails], 0), at.states.shape)
         return Progress(states, at.returns + xp.sum(rewards, axis=0, dtype=kind.real), lost), stop
 
@@ -216,14 +221,14 @@ class ArraySearch:
         ahead = self._clipped(moves[played:] + noise * clones[:, None])
         return Progress(*(field[:, ancestors] for field in at)), xp.concat([moves[:played], ahead])
 
-    def _judge(self, at: Progress, moves: Any) -> tuple[Any, Any, Any]:
+    def _judge(self, at: Progress, moves: Any, n_steps: Any) -> tuple[Any, Any, Any]:
         """Return the best plan and the mean of the best ones, each (T, 1, d), and the report."""
         xp, real, (states, returns, lost) = self._xp, self.kind.real, at
         if self._env.has_final_rewards:
             states = xp.reshape(states, (-1, states.shape[2]))
             final = self._env.costs.final_rewards(states, states.shape[0], xp)
             final = xp.reshape(xp.astype(final, real), returns.shape)
-            returns = returns + xp.where(lost == 0, final, 0.0)
+            returns = returns + xp.where(lost == 0, final * self._gamma**n_steps, 0.0)
         losses, fit = self._losses(returns, lost)
         elite = xp.argsort(losses, stable=True)[: self._elite.shape[0]]
         weights, moves_of = self._elite[: elite.shape[0]] * fit[elite], moves[:, elite]

@@ -11,7 +11,9 @@ from fragile_plan.control.receding import RecedingSearch
 from fragile_plan.kernels.variation import vary
 from fragile_plan.models.continuous import CorrelatedContinuous
 from fragile_plan.models.discrete import HeldDiscrete
+from fragile_plan.population.walkers import NO_LIMIT
 from fragile_plan.search.leaders import is_top
+from fragile_plan.states import StatesModel
 
 # Selections in a pass, and the bounds on a segment's moves.
 _SEGMENTS, _SHORTEST, _LONGEST = 8, 2, 8
@@ -121,11 +123,12 @@ class SegmentSearch(RecedingSearch):
     def _play(self, actions: np.ndarray, dts: np.ndarray, budget: Budget) -> np.ndarray:
         """Step and record a segment: ``actions``, (n, moves, ...), for ``dts``, (n, moves)."""
         walkers, started, before = self.walkers, time.perf_counter(), self.n_samples
-        if dts.sum(axis=1).max() + walkers.states.steps.max() > walkers.max_steps:
+        if walkers.max_steps < NO_LIMIT:
             room = walkers.max_steps - walkers.states.steps[:, None] - dts.cumsum(axis=1) + dts
             dts[...] = np.clip(room, 0, dts)
         rewards = self.env.advance_segment(walkers.env_states, actions, dts)
-        walkers.model_states["actions"] = np.array(actions[:, -1])
+        last = StatesModel._of(len(dts), {"actions": actions[:, -1]})
+        walkers.model_states.put(slice(None), last)  # In place, so that cloning keeps its table.
         walkers.standardise_fields()
         self._make_room(dts.size)
         self._add_moves(actions, dts, rewards)

@@ -120,7 +120,7 @@ class _Jax(ArrayKind):
         return [None] * n if rng is None else list(self._jax.random.split(rng, n))
 
     @functools.cached_property
-    def draw(self) -> Callable[..., Any]:  # type: ignore[override]
+    def draw(self) -> Callable[..., Any]:
         def draw(seed: int, normal: Any, uniform: Any) -> tuple[Any, Any]:
             random, (one, other) = self._jax.random, self.split(self._jax.random.key(seed), 2)
             return random.normal(one, normal, self.real), random.uniform(other, uniform, self.real)

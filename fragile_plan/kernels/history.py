@@ -117,7 +117,7 @@ def find_twins(nodes: Ints, actions: Ints, dts: Ints, twins: Ints) -> int:
         twins[i] = i
         if dts[i] == 0:
             continue
-        slot = np.int64(random_bits(nodes[i], actions[i] * 65537 + dts[i]) & np.uint64(mask))
+        slot = int(np.int64(random_bits(nodes[i], actions[i] * 65537 + dts[i]) & np.uint64(mask)))
         while slots[slot] >= 0:
             j = slots[slot]
             if nodes[j] == nodes[i] and actions[j] == actions[i] and dts[j] == dts[i]:

@@ -77,7 +77,7 @@ class LearntValue(Value):
         if len(earned) < 2:
             return
         self._n_epochs += 1
-        self._n_varied += 2 * np.count_nonzero(earned[1:] != earned[:-1]) >= len(earned)
+        self._n_varied += 2 * int(np.count_nonzero(earned[1:] != earned[:-1])) >= len(earned)
         if not self.active:
             return
         if self._sums is None:
