@@ -9,7 +9,6 @@ import math
 
 import numpy as np
 
-from fragile_plan.envs.constraints import violations
 from fragile_plan.kernels.jit import kernel
 from fragile_plan.optimize.searches.base import ROUNDING, Scene, Search
 
@@ -18,8 +17,6 @@ FULL_UP_TO = 100
 _LARGEST_POPULATION = 2048
 # The deviation of a whole number stays above this many steps, so that some samples change it.
 _LEAST_DEVIATION = 0.2
-# A constraint's price changes in a generation by at most this, on a logarithmic scale.
-_PRICE_RATE = 0.2
 
 
 @kernel
@@ -131,7 +128,7 @@ class Evolution(Search):
     stored: tuple[str, ...] = (
         *("runs", "generation", "size", "first_size", "cost", "shape", "weights", "rates", "mean"),
         *("sigma", "factor", "covariance", "paths", "leaders", "best", "best_value", "to_beat"),
-        *("best_typical", "progress_at", "normals", "steps", "samples", "excess", "prices"),
+        *("best_typical", "progress_at", "normals", "steps", "samples", "excess"),
     )
 
     def __init__(self, *, covariance: bool = True, local: bool = False) -> None:
@@ -178,7 +175,7 @@ class Evolution(Search):
         self.shape = shape
         self._resize(scene, self._population(scene))
         self.mean, self.sigma, spread = self._origin(scene, rng)
-        self.first_size, self.prices = self.size, np.zeros(scene.n_constraints)
+        self.first_size = self.size
         self.factor = np.diag(spread) if shape == "full" else spread[None].copy()
         self.covariance, self.paths = self.factor**2, np.zeros((2, d))
         self.leaders = np.full(10 + 10 * d // self.size, math.inf)
@@ -212,8 +209,6 @@ class Evolution(Search):
     def learn(self, scene: Scene, values: np.ndarray, gradients: np.ndarray | None) -> bool:
         if values[row := values.argmin()] < self.best_value:
             self.best, self.best_value = self.samples[row].copy(), values.item(row)
-        if scene.n_constraints:
-            values = self._penalised(scene.measured)
         order = values.argsort(kind="stable")
         leader, median = float(values[order[0]]), float(values[order[self.size // 2]])
         if np.count_nonzero(self.excess):
@@ -252,22 +247,6 @@ class Evolution(Search):
         if self.best_value <= scene.best_value:
             scene.note_minimum(self.best, self.best_value)
 
-    def _penalised(self, measured: np.ndarray) -> np.ndarray:
-        """Return the objective plus each broken constraint at its price, (n,), and set the prices.
-
-        A price rises while the mean is outside, and falls while it is inside. So the samples
-        straddle the boundary, and can follow it, as they could not if feasible ones always won.
-        """
-        sound = measured[np.isfinite(measured).all(axis=1)]
-        if len(sound) < 2:
-            return violations(measured[:, 1:])
-        means, deviations = sound[:, 1:].mean(axis=0), sound.std(axis=0)
-        fair = np.nan_to_num((deviations[0] or 1.0) / deviations[1:], posinf=1.0)
-        drift = np.exp(_PRICE_RATE * np.clip(np.nan_to_num(means / deviations[1:]), -1, 1))
-        self.prices = np.clip(self.prices * drift, 0.3 * fair, 1e6 * fair)
-        values = measured[:, 0] + np.maximum(measured[:, 1:], 0.0) @ self.prices
-        return np.where(np.isfinite(values), values, math.inf)
-
     def _collapsed(self, scene: Scene) -> bool:
         deviations, sizes = self._deviations(), abs(self.mean) + np.minimum(scene.unit, scene.near)
         return bool(deviations.max() > 1e50 or np.all(deviations < 1e-14 * sizes))
@@ -284,6 +263,5 @@ class Evolution(Search):
             return True
         recent = self.leaders[: self.generation]
         spread = max(float(recent.max()), median) - float(recent.min())
-        lowest = float(recent.min()) if scene.n_constraints else self.best_value
-        gap = lowest - scene.best_value if self.generation >= len(self.leaders) else 0.0
+        gap = self.best_value - scene.best_value if self.generation >= len(self.leaders) else 0.0
         return spread <= ROUNDING * abs(median) < math.inf or 2 * spread < gap

@@ -65,9 +65,7 @@ class NoisyEvolution(Evolution):
             self._begin_stage(scene)
             return True
         if 2 * scene.spent > self.began + self.ends:
-            # The mean lies on the boundary of the constraints, and may be just outside.
-            place = self.samples[values.argmin()] if scene.n_constraints else self.mean
-            self.total, self.count = self.total + place, self.count + 1
+            self.total, self.count = self.total + self.mean, self.count + 1
         # Steps whose effect is lost in the noise only wander, so they grow until it shows.
         if scene.measured[:, 0].var() < self.variance * (1 + _SIGNAL / math.sqrt(self.size)):
             self.sigma *= 1.1 if (self._deviations() < scene.width).all() else 1.0

@@ -27,9 +27,9 @@ _FAR = 1e100
 # Steps towards the feasible side that may follow a descent, each aiming further inside.
 _RESTORATIONS = 6
 # A descent is taken to have this many more steps of its recent gain in it.
-_STEPS_HOPED_FOR = 30
-# A random descent is finished if it may end among this many best minima.
-_GOOD_MINIMA = 4
+_STEPS_HOPED_FOR = 12
+# With few axes descents are cheap, so one is finished if it may end among this many best minima.
+_FEW_AXES, _GOOD_MINIMA = 5, 4
 # Above this many axes a full curvature costs too much: without constraints, and with them.
 _MOST_AXES = (FULL_UP_TO, 1000)
 
@@ -289,8 +289,7 @@ class SqpRestarts(Sqp):
                 shaken = rng.random(scene.d) < rng.random()
                 shaken[rng.integers(scene.d)] = True
                 point = scene.clip(scene.best + shaken * moves)
-            bars = (
-                [scene.best_value] if self._hop else [*scene.depths[_GOOD_MINIMA - 1 :], math.inf]
-            )
+            wide = not self._hop and scene.d <= _FEW_AXES
+            bars = [*scene.depths[_GOOD_MINIMA - 1 :], math.inf] if wide else [scene.best_value]
             self.launch(scene, point, lengths, 0.1, bars[0])
         return len(self.trials)
