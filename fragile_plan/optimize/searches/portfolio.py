@@ -28,7 +28,7 @@ _SHARES_WITH_GRADIENT = _SHARES | {
     "hops": (20.0, 20.0),
 }
 # Differences of points on a lattice lead along it, where slopes do not.
-_SHARES_WITH_INTEGERS = {"crowd": (0.5, 0.5), "multistart": (0.06, 0.06), "sqp hops": (2.0, 2.0)}
+_SHARES_WITH_INTEGERS = {"crowd": (0.5, 0.5), "multistart": (0.06, 0.06), "sqp hops": (4.0, 4.0)}
 _SHARES_WITH_CONSTRAINTS = {
     "multistart": (0.2, 1.0),
     "sqp hops": (0.3, 1.0),

@@ -283,11 +283,11 @@ class SqpRestarts(Sqp):
         if self.phase == "idle":
             lengths, point = scene.lengths(self.runs), scene.uniform(rng)
             if self._hop:
-                # One axis is sure to move. A whole one moves to its next number.
+                # A whole axis, if there is one, is sure to move: to its next number.
                 moves = lengths * 10 ** rng.uniform(-2, -0.5) * rng.standard_normal(scene.d)
                 moves = np.where(scene.grain > 0, np.sign(moves) * scene.grain, moves)
                 shaken = rng.random(scene.d) < rng.random()
-                shaken[rng.integers(scene.d)] = True
+                shaken[(rng.random(scene.d) + (scene.grain > 0)).argmax()] = True
                 point = scene.clip(scene.best + shaken * moves)
             wide = not self._hop and scene.d <= _FEW_AXES
             bars = [*scene.depths[_GOOD_MINIMA - 1 :], math.inf] if wide else [scene.best_value]
