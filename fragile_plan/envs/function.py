@@ -52,6 +52,15 @@ def as_numbers(returned: Any, shape: tuple[int, ...], source: str) -> np.ndarray
     raise InvalidValueError(f"{source} returned {got}: return {wanted}.")
 
 
+def value_and_gradient(returned: Any, source: str) -> Any:
+    """Return what ``source`` gave with ``jac=True``, unless it is not a pair."""
+    if not isinstance(returned, tuple | list) or len(returned) != 2:
+        raise InvalidValueError(
+            f"{source} returned {returned!r:.80}: with jac=True, return (value, gradient)."
+        )
+    return returned
+
+
 class Function(Environment):
     """An environment whose actions are added to a point and whose rewards are a function's values.
 
@@ -160,11 +169,7 @@ class Function(Environment):
             raise InvalidValueError("function=None cannot be evaluated: use ask() and tell().")
         values, gradients = self.function(points.copy()), None
         if self.jac is True:
-            if not isinstance(values, tuple | list) or len(values) != 2:
-                raise InvalidValueError(
-                    f"{self.name} returned {values!r:.80}: with jac=True, return (value, gradient)."
-                )
-            values, gradients = values
+            values, gradients = value_and_gradient(values, self.name)
         values = as_numbers(values, (len(points),), self.name)
         if self.jac is None:
             return values, None

@@ -31,14 +31,7 @@ _MESSAGES = {
     "interrupted": "The search was interrupted.",
     "terminated": "The search was terminated.",
 }
-_ORDINARY_ENDS = (
-    "reward_limit",
-    "max_samples",
-    "max_seconds",
-    "max_epochs",
-    "patience",
-    "finished",
-)
+_ORDINARY_ENDS = ("max_samples", "max_seconds", "max_epochs", "patience", "finished")
 
 
 def minimize(
@@ -95,13 +88,8 @@ def minimize(
         maxiter: Stop after this many batches.
 
     Returns:
-        ``x`` and ``fun``, the best feasible point evaluated, or else the nearest to being so;
-        ``maxcv``, the most by which it breaks a constraint; ``nfev``, ``nit`` (batches),
-        ``success``, ``status``, ``message``, ``seed``; ``n_nonfinite``, the values that were NaN or
-        infinite; ``history``, (k, 2), evaluations and the best value by then; and ``minima``, (m,
-        D), with ``minima_values``, the distinct good minima met. With ``noisy``, ``fun`` is a mean
-        of fresh values, and has a ``standard_error``. ``success`` is False if no point was feasible
-        with a finite value, if a ``target`` was missed, or if the search was cut short.
+        SciPy's fields and those in docs/minimising.md. ``x`` is the best feasible point evaluated,
+        or else the nearest to being so, and ``maxcv`` the most by which it breaks a constraint.
 
     Raises:
         Exception: Whatever ``fun`` raises, with the result so far as its ``partial_result``.

@@ -1,7 +1,5 @@
-"""Standard test functions, compiled, with their usual bounds and known minima."""
+"""Standard test functions, with their usual bounds and known minima."""
 
-import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,82 +12,10 @@ from fragile_plan.kernels.jit import kernel
 
 # Putative global minima, from the Cambridge Cluster Database (Wales and Doye, 1997).
 _CLUSTER_ENERGIES = {
-    2: -1.0,
-    3: -3.0,
-    4: -6.0,
-    5: -9.103852,
-    6: -12.712062,
-    7: -16.505384,
-    8: -19.821489,
-    9: -24.113360,
-    10: -28.422532,
-    11: -32.765970,
-    12: -37.967600,
-    13: -44.326801,
-    19: -72.659782,
-    38: -173.928427,
-    55: -279.248470,
-}
-
-
-@kernel
-def _sphere(points: np.ndarray, out: np.ndarray) -> None:
-    for k, x in enumerate(points):
-        for a in x:
-            out[k] += a * a
-
-
-@kernel
-def _rastrigin(points: np.ndarray, out: np.ndarray) -> None:
-    for k, x in enumerate(points):
-        for a in x:
-            out[k] += a * a + 10 * (1 - math.cos(2 * math.pi * a))
-
-
-@kernel
-def _rosenbrock(points: np.ndarray, out: np.ndarray) -> None:
-    for k, x in enumerate(points):
-        for i in range(len(x) - 1):
-            out[k] += 100 * (x[i + 1] - x[i] ** 2) ** 2 + (1 - x[i]) ** 2
-
-
-@kernel
-def _ackley(points: np.ndarray, out: np.ndarray) -> None:
-    for k, x in enumerate(points):
-        squares, waves = 0.0, 0.0
-        for a in x:
-            squares += a * a
-            waves += math.cos(2 * math.pi * a)
-        funnel = -20 * math.expm1(-0.2 * math.sqrt(squares / len(x)))
-        out[k] = funnel + (math.e - math.exp(waves / len(x)))
-
-
-@kernel
-def _styblinski_tang(points: np.ndarray, out: np.ndarray) -> None:
-    for k, x in enumerate(points):
-        for a in x:
-            out[k] += 0.5 * (a**4 - 16 * a * a + 5 * a)
-
-
-@kernel
-def _egg_holder(points: np.ndarray, out: np.ndarray) -> None:
-    for k in range(len(points)):
-        x, y = points[k, 0], points[k, 1] + 47
-        out[k] = -y * math.sin(math.sqrt(abs(x / 2 + y))) - x * math.sin(math.sqrt(abs(x - y)))
-
-
-@kernel
-def _easom(points: np.ndarray, out: np.ndarray) -> None:
-    for k in range(len(points)):
-        x, y = points[k, 0], points[k, 1]
-        out[k] = -math.cos(x) * math.cos(y) * math.exp(-((x - math.pi) ** 2) - (y - math.pi) ** 2)
-
-
-@kernel
-def _holder_table(points: np.ndarray, out: np.ndarray) -> None:
-    for k in range(len(points)):
-        x, y = points[k, 0], points[k, 1]
-        out[k] = -abs(math.sin(x) * math.cos(y) * math.exp(abs(1 - math.hypot(x, y) / math.pi)))
+    2: -1.0, 3: -3.0, 4: -6.0, 5: -9.103852, 6: -12.712062, 7: -16.505384, 8: -19.821489,
+    9: -24.113360, 10: -28.422532, 11: -32.765970, 12: -37.967600, 13: -44.326801,
+    19: -72.659782, 38: -173.928427, 55: -279.248470,
+}  # fmt: skip
 
 
 @kernel
@@ -123,7 +49,7 @@ class KnownFunction(Function):
         minimizer: A point, (D,), that has it, or None.
     """
 
-    _kernel: Callable[..., None]
+    _formula: Any
 
     def __init__(
         self, dims: int, reach: float, minimum: float | None, minimizer: Any = None
@@ -145,83 +71,92 @@ class KnownFunction(Function):
         return points
 
     def _values(self, x: Any) -> np.ndarray:
-        points = self._batch(x)
-        values = np.zeros(len(points))
-        type(self)._kernel(points, values)
-        return values
+        with np.errstate(over="ignore", invalid="ignore"):
+            return self._formula(self._batch(x))
 
 
 class Sphere(KnownFunction):
     """The sum of squares."""
 
-    _kernel = _sphere
-
     def __init__(self, dims: int = 2) -> None:
         super().__init__(check_int("dims", dims), 5.12, 0.0, 0.0)
+
+    def _formula(self, x: np.ndarray) -> np.ndarray:
+        return (x * x).sum(axis=1)
 
 
 class Rastrigin(KnownFunction):
     """A bowl with a local minimum near every point of the integer grid."""
 
-    _kernel = _rastrigin
-
     def __init__(self, dims: int = 2) -> None:
         super().__init__(check_int("dims", dims), 5.12, 0.0, 0.0)
+
+    def _formula(self, x: np.ndarray) -> np.ndarray:
+        return (x * x + 10 * (1 - np.cos(2 * np.pi * x))).sum(axis=1)
 
 
 class Rosenbrock(KnownFunction):
     """A narrow, curved valley."""
 
-    _kernel = _rosenbrock
-
     def __init__(self, dims: int = 2) -> None:
         super().__init__(check_int("dims", dims, minimum=2), 5.0, 0.0, 1.0)
+
+    def _formula(self, x: np.ndarray) -> np.ndarray:
+        return (100 * (x[:, 1:] - x[:, :-1] ** 2) ** 2 + (1 - x[:, :-1]) ** 2).sum(axis=1)
 
 
 class Ackley(KnownFunction):
     """A rippled plain with one funnel."""
 
-    _kernel = _ackley
-
     def __init__(self, dims: int = 2) -> None:
         super().__init__(check_int("dims", dims), 32.768, 0.0, 0.0)
+
+    def _formula(self, x: np.ndarray) -> np.ndarray:
+        funnel = -20 * np.expm1(-0.2 * np.sqrt((x * x).mean(axis=1)))
+        return funnel + (np.e - np.exp(np.cos(2 * np.pi * x).mean(axis=1)))
 
 
 class StyblinskiTang(KnownFunction):
     """Two unequal wells along each axis."""
 
-    _kernel = _styblinski_tang
-
     def __init__(self, dims: int = 2) -> None:
         dims = check_int("dims", dims)
         super().__init__(dims, 5.0, -39.16616570377142 * dims, -2.903534027771177)
+
+    def _formula(self, x: np.ndarray) -> np.ndarray:
+        return 0.5 * (x**4 - 16 * x * x + 5 * x).sum(axis=1)
 
 
 class EggHolder(KnownFunction):
     """Many deep minima in the plane, the lowest on the boundary."""
 
-    _kernel = _egg_holder
-
     def __init__(self) -> None:
         super().__init__(2, 512.0, -959.6406627208509, (512.0, 404.2318051))
+
+    def _formula(self, x: np.ndarray) -> np.ndarray:
+        a, b = x[:, 0], x[:, 1] + 47
+        return -b * np.sin(np.sqrt(abs(a / 2 + b))) - a * np.sin(np.sqrt(abs(a - b)))
 
 
 class Easom(KnownFunction):
     """One small hole in a flat plane."""
 
-    _kernel = _easom
-
     def __init__(self) -> None:
-        super().__init__(2, 100.0, -1.0, math.pi)
+        super().__init__(2, 100.0, -1.0, np.pi)
+
+    def _formula(self, x: np.ndarray) -> np.ndarray:
+        return -np.cos(x).prod(axis=1) * np.exp(-((x - np.pi) ** 2).sum(axis=1))
 
 
 class HolderTable(KnownFunction):
     """Four equal minima in the plane, one near each corner."""
 
-    _kernel = _holder_table
-
     def __init__(self) -> None:
         super().__init__(2, 10.0, -19.208502567886732, (8.05502347, 9.66459002))
+
+    def _formula(self, x: np.ndarray) -> np.ndarray:
+        a, b = x.T
+        return -abs(np.sin(a) * np.cos(b) * np.exp(abs(1 - np.hypot(a, b) / np.pi)))
 
 
 class LennardJones(KnownFunction):

@@ -5,10 +5,14 @@ from typing import Any, ClassVar, Self, Unpack
 
 import numpy as np
 
+from fragile_plan.checks import check_float, check_int
 from fragile_plan.envs.function import Function
 from fragile_plan.errors import InvalidValueError
 from fragile_plan.optimize.asking import AskingSearch
+from fragile_plan.optimize.niches import distinct
 from fragile_plan.optimize.problem import Problem
+from fragile_plan.optimize.searches.base import SAME_PLACE
+from fragile_plan.optimize.trials import checked_answers
 from fragile_plan.runs.result import Result
 from fragile_plan.runs.settings import Options, Stops
 from fragile_plan.search.swarm import Swarm
@@ -118,12 +122,8 @@ class FunctionMapper(Swarm):
         """Give the values, (n,), of points, (n, D). The epoch ends when all asked for are told.
 
         They may come in any order and a few at a time, and points that were not asked for are
-        welcome. Give NaN for an evaluation that failed.
-
-        Args:
-            points, values: As above.
-            constraint_values: (n, m), feasible at or below 0. An equality is two: h and -h.
-            gradients: (n, D), if ``jac=True``. Without ``constraint_values`` they may come third.
+        welcome. Give NaN for an evaluation that failed. ``constraint_values``, (n, m), are feasible
+        at or below 0. ``gradients``, (n, D), are for ``jac=True``, and alone they may come third.
         """
         if gradients is None and self.function.jac is not None:
             constraint_values, gradients = None, constraint_values
@@ -132,23 +132,29 @@ class FunctionMapper(Swarm):
 
     def emigrants(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the ``count`` best distinct points held, (k, D), and their values, (k,)."""
-        return self.search.emigrants(count)
+        scene = self.search.scene
+        return distinct(scene, scene.positions(), scene.values, count, SAME_PLACE)
 
     def immigrate(self, points: Any, values: Any) -> None:
         """Let points whose values are known take the place of worse walkers. It costs no sample."""
-        self.search.immigrate(points, values)
+        if len((told := checked_answers(self.function, points, values)).points):
+            self.search.take(told, self.search.ledger.keys(told.points), 0)
 
     def minima(self, count: int = 10, radius: float = 0.02) -> tuple[np.ndarray, np.ndarray]:
         """Return up to ``count`` distinct good minima, (k, D), and their values, (k,), best first.
 
         They are the points at which descents converged or, under a model that makes none, the
-        walkers that have no better one nearby.
-
-        Args:
-            count: The most to return.
-            radius: Points are one if they differ on every axis by less than this part of its width.
+        walkers that have no better one nearby. Points are one if they differ on every axis by less
+        than ``radius`` of its width.
         """
-        return self.search.minima(count, radius)
+        scene, problem, count = self.search.scene, self.search.problem, check_int("count", count)
+        radius = check_float("radius", radius, above=0)
+        if problem.noisy:  # Only one point has been measured fairly.
+            known = int(np.isfinite(self.best_reward))
+            return self.best_obs[None][:known], np.full(known, self.best_reward)
+        if len(scene.depths) or problem.all_minima:
+            return distinct(scene, scene.minima, scene.depths, count, radius)
+        return distinct(scene, scene.positions(), scene.values, count, radius)
 
     def _traits(self) -> dict[str, bool]:
         return {"function": True}

@@ -2,8 +2,8 @@
 
 import copy
 import math
-from abc import abstractmethod
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -29,13 +29,11 @@ class AdaptiveModel(Model):
         env: Not needed. It is accepted so that the class itself can be given as ``model=``.
     """
 
+    _new_search: Callable[[], Search]
+
     def __init__(self, env: Any = None) -> None:
         self.scene: Scene | None = None
         self.reset()
-
-    @abstractmethod
-    def _new_search(self) -> Search:
-        """Return the search, with nothing learnt."""
 
     def reset(self) -> None:
         self._search, self._crowd = self._new_search(), Crowd()
@@ -85,9 +83,7 @@ class AdaptiveModel(Model):
                 parts.append(self._crowd.points(scene, 0, self._spare))
             return scene.outward(parts[0] if len(parts) == 1 else np.concatenate(parts))
 
-    def learn(
-        self, values: np.ndarray, gradients: np.ndarray | None, measured: np.ndarray | None = None
-    ) -> None:
+    def learn(self, values: np.ndarray, gradients: np.ndarray | None, measured: Any = None) -> None:
         """Take the values, (n,), to be minimised and infinite where unknown, and any gradients.
 
         ``measured``, (n, 1 + m), holds the objective and then any constraints.
@@ -134,53 +130,44 @@ class SearchModel(AdaptiveModel):
     """Runs the search that ``build`` returns: that of ``noisy`` or of ``all_minima``."""
 
     def __init__(self, build: Callable[[], Search]) -> None:
-        self._build = build
+        self._new_search = build
         super().__init__()
-
-    def _new_search(self) -> Search:
-        return self._build()
 
 
 class PortfolioModel(AdaptiveModel):
     """The default: all the other adaptive models, with the budget going to whichever pays."""
 
-    def _new_search(self) -> Search:
-        return Portfolio()
+    _new_search = Portfolio
 
 
 class CMAModel(AdaptiveModel):
     """Learns a step size and a covariance, diagonal above 100 axes, and restarts ever larger."""
 
-    def _new_search(self) -> Search:
-        return Evolution()
+    _new_search = Evolution
 
 
 class ESModel(AdaptiveModel):
     """An evolution strategy that learns a step size alone, and restarts ever larger."""
 
-    def _new_search(self) -> Search:
-        return Evolution(covariance=False)
+    _new_search = staticmethod(partial(Evolution, covariance=False))
 
 
 class AxisModel(AdaptiveModel):
     """Searches the whole of each axis through the best point."""
 
-    def _new_search(self) -> Search:
-        return Axes()
+    _new_search = Axes
 
 
 class DifferenceModel(AdaptiveModel):
     """Moves each walker along the difference of two others: differential evolution."""
 
-    def _new_search(self) -> Search:
-        return Crowd()
+    _new_search = Crowd
 
 
 class HoppingModel(AdaptiveModel):
     """Shakes a walker and descends from there by L-BFGS: basin hopping with a population."""
 
-    def _new_search(self) -> Search:
-        return Hops()
+    _new_search = Hops
 
 
 class LangevinModel(Model):

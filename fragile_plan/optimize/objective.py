@@ -11,8 +11,7 @@ import numpy as np
 from numba.core.errors import NumbaError
 from numba.extending import is_jitted
 
-from fragile_plan.envs.function import Function, as_numbers
-from fragile_plan.errors import InvalidValueError
+from fragile_plan.envs.function import Function, as_numbers, value_and_gradient
 
 
 class OutOfTime(Exception):
@@ -87,7 +86,7 @@ class Objective:
                     raise OutOfTime
                 value = fun(x, *args)
                 if self.with_gradient:
-                    value, gradient = self._split(value)
+                    value, gradient = value_and_gradient(value, self.__name__)
                     gradients[done] = as_numbers(gradient, x.shape, f"{self.__name__}'s gradient")
                 plain = isinstance(value, float)
                 values[done] = value if plain else as_numbers(value, (), self.__name__)
@@ -95,14 +94,6 @@ class Objective:
         except BaseException:
             self._unfinished = values[:done]
             raise
-
-    def _split(self, returned: Any) -> Any:
-        if not isinstance(returned, tuple | list) or len(returned) != 2:
-            raise InvalidValueError(
-                f"{self.__name__} returned {returned!r:.80}: "
-                "with jac=True, return (value, gradient)."
-            )
-        return returned
 
 
 class _Bound:

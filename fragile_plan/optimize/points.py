@@ -8,14 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from fragile_plan import checks
 from fragile_plan.envs.base import Environment
 from fragile_plan.envs.constraints import violations
 from fragile_plan.envs.function import Function
 from fragile_plan.errors import InvalidValueError
 from fragile_plan.optimize.ledger import Ledger
 from fragile_plan.optimize.models import AdaptiveModel
-from fragile_plan.optimize.niches import clone_but_spare_leaders, distinct
+from fragile_plan.optimize.niches import clone_but_spare_leaders
 from fragile_plan.optimize.objective import Objective
 from fragile_plan.optimize.problem import Problem
 from fragile_plan.optimize.searches.crowd import Crowd
@@ -66,7 +65,6 @@ class PointSearch(Solver):
 
     @property
     def n_samples(self) -> int:
-        """Evaluations since the last reset."""
         return self.ledger.n_samples
 
     @n_samples.setter
@@ -225,27 +223,6 @@ class PointSearch(Solver):
         if self.settings.cloning and scene.moved >= due * walkers.n_walkers:
             scene.moved = 0
             self._leaders = clone_but_spare_leaders(walkers, scene.values, self._new_key())
-
-    def emigrants(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return the ``count`` best distinct points held, (k, D), and their values, (k,)."""
-        return distinct(self.scene, self.scene.positions(), self.scene.values, count, 1e-3)
-
-    def immigrate(self, points: Any, values: Any) -> None:
-        """Let points whose values are known take the place of worse walkers. It costs no sample."""
-        told = checked_answers(self.function, points, values)
-        if len(told.points):
-            self.take(told, self.ledger.keys(told.points), 0)
-
-    def minima(self, count: int, radius: float) -> tuple[np.ndarray, np.ndarray]:
-        """Return distinct good minima and their values, best first."""
-        scene, count = self.scene, checks.check_int("count", count)
-        radius = checks.check_float("radius", radius, above=0)
-        if self.problem.noisy:
-            value, point, _ = self.best()
-            return point[None][: math.isfinite(value)], np.array([value])[: math.isfinite(value)]
-        if len(scene.depths) or self.problem.all_minima:
-            return distinct(scene, scene.minima, scene.depths, count, radius)
-        return distinct(scene, scene.positions(), scene.values, count, radius)
 
     def reset(self, seed: int | None = None) -> None:
         """Scatter the walkers by ``seed``, or else the run's own. Nothing is evaluated yet."""

@@ -17,6 +17,8 @@ ROUNDING = 2e-13
 INFEASIBLE = 1e140
 # Minima that differ on every axis by less than this part of the box are one.
 SAME_PLACE = 1e-3
+# A descent is taken to have this many more steps of its recent gain in it.
+STEPS_HOPED_FOR = 12
 _STORED = ("best", "best_value", "spent", "moved", "minima", "depths", "n_constraints", "estimate")
 
 
@@ -109,12 +111,14 @@ class Search(ABC):
 
     Attributes:
         reached: The best value that this search has reached by its own moves.
+        trials: (n, d) the round, unless ``points`` builds it piece by piece.
         stored: The keys of its checkpoint, each read from the attribute of that name once that
             is set. They are part of the file format: to rename one takes a migration.
         parts: The searches that it is made of, by their stored names.
     """
 
     reached = math.inf
+    trials: np.ndarray
     stored: tuple[str, ...] = ()
     parts: Mapping[str, "Search"] = {}
 
@@ -126,9 +130,9 @@ class Search(ABC):
     def plan(self, scene: Scene, rng: np.random.Generator) -> int:
         """Prepare the next round, and return its number of points."""
 
-    @abstractmethod
     def points(self, scene: Scene, first: int, last: int) -> np.ndarray:
         """Return the points ``first`` to ``last`` of the round, (last - first, d)."""
+        return self.trials[first:last]
 
     @abstractmethod
     def learn(self, scene: Scene, values: np.ndarray, gradients: np.ndarray | None) -> bool:

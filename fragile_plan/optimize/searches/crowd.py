@@ -39,9 +39,6 @@ class Crowd(Search):
             self.trials[lost] = scene.uniform(rng)
         return size
 
-    def points(self, scene: Scene, first: int, last: int) -> np.ndarray:
-        return self.trials[first:last]
-
     def learn(self, scene: Scene, values: np.ndarray, gradients: np.ndarray | None) -> bool:
         held = scene.values[self.rows]
         if (gained := values < held).any():

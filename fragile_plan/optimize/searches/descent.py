@@ -5,7 +5,7 @@ from abc import abstractmethod
 
 import numpy as np
 
-from fragile_plan.optimize.searches.base import ROUNDING, Scene, Search
+from fragile_plan.optimize.searches.base import ROUNDING, STEPS_HOPED_FOR, Scene, Search
 from fragile_plan.optimize.searches.evolution import FULL_UP_TO
 from fragile_plan.optimize.searches.quasi_newton import (
     GAIN,
@@ -19,8 +19,6 @@ from fragile_plan.optimize.searches.quasi_newton import (
 
 # The relative step of a finite difference.
 _DIFFERENCE = 1e-8
-# A descent is taken to have this many more steps of its recent gain in it.
-_STEPS_HOPED_FOR = 12
 _SIDE_BY_SIDE = 8
 
 
@@ -98,7 +96,7 @@ class Descents(Search):
         ended = False
         for k, (value, gain, _, _, _, failures, steps) in enumerate(self.numbers.tolist()):
             stuck = failures >= 8 or gain <= ROUNDING * abs(value)
-            if stuck or (steps > 3 and self._settled(scene, k, value, _STEPS_HOPED_FOR * gain)):
+            if stuck or (steps > 3 and self._settled(scene, k, value, STEPS_HOPED_FOR * gain)):
                 self.idle[k] = ended = True
                 self.reached = min(self.reached, value)
                 self._end(scene, k, self.vectors[k, POINT], value)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fragile_plan.envs.constraints import EQUALITY_TOLERANCE, equalities, violations
-from fragile_plan.optimize.searches.base import ROUNDING, Scene, Search
+from fragile_plan.optimize.searches.base import ROUNDING, STEPS_HOPED_FOR, Scene, Search
 from fragile_plan.optimize.searches.evolution import FULL_UP_TO
 from fragile_plan.optimize.searches.quadratic import best_step
 
@@ -26,8 +26,6 @@ _LONGEST_LINE = 10
 _FAR = 1e100
 # Steps towards the feasible side that may follow a descent, each aiming further inside.
 _RESTORATIONS = 6
-# A descent is taken to have this many more steps of its recent gain in it.
-_STEPS_HOPED_FOR = 12
 # With few axes descents are cheap, so one is finished if it may end among this many best minima.
 _FEW_AXES, _GOOD_MINIMA = 5, 4
 # Above this many axes a full curvature costs too much: without constraints, and with them.
@@ -75,9 +73,6 @@ class Sqp(Search):
 
     def plan(self, scene: Scene, rng: np.random.Generator) -> int:
         return len(self.trials)
-
-    def points(self, scene: Scene, first: int, last: int) -> np.ndarray:
-        return self.trials[first:last]
 
     def learn(self, scene: Scene, values: np.ndarray, gradients: np.ndarray | None) -> bool:
         rows, gradient = scene.measured, None if gradients is None else gradients[0]
@@ -197,7 +192,7 @@ class Sqp(Search):
         self.radius = max(3 * np.linalg.norm(self.moved), self.radius / 2)
         self.gain = 0.7 * self.gain + 0.3 * (here - value) if self.steps else here - value
         self.steps += 1
-        if self.steps > 3 and value - _STEPS_HOPED_FOR * self.gain > self.bar:
+        if self.steps > 3 and value - STEPS_HOPED_FOR * self.gain > self.bar:
             self.finish(scene, False)
         elif self.gain <= ROUNDING * abs(value):
             self._restore(scene)
