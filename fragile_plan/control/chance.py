@@ -28,7 +28,7 @@ _MOST_PROPOSALS = 8
 # Counts of a move beyond which it is simulated ever more rarely.
 _AMPLE_EVIDENCE = 200
 # Trying more actions than a few, one by one, pays only if each can look this many moves ahead.
-_FEW_ACTIONS, _DEPTH_FOR_MANY = 4, 12
+_FEW_ACTIONS, _DEEP = 4, 12
 # The share of a decision's samples that proposes plans. The rest compares them.
 _PROPOSING = 0.7
 # Savings are spent over about so many decisions.
@@ -77,15 +77,10 @@ class ChancePlanner(Planner):
             return actions, dts
         return np.concatenate([actions, rest[0]]), np.concatenate([dts, rest[1]])
 
-    def tries_each_action(self, moves: float, n_legal: int | None = None) -> bool:
-        """Whether ``moves`` give each of a few discrete actions swarms of its own."""
+    def is_thorough(self, moves: float) -> bool:
+        """Whether ``moves`` let swarms look well ahead of each discrete action in each future."""
         space = self.swarm.env.action_space
-        if not isinstance(space, spaces.Discrete) or self.swarm.dt is None:
-            return False
-        count = int(space.n) if n_legal is None else n_legal
-        return (
-            moves >= (1 if count <= _FEW_ACTIONS else _DEPTH_FOR_MANY) * FEWEST_FUTURES * count > 0
-        )
+        return isinstance(space, spaces.Discrete) and moves >= _DEEP * FEWEST_FUTURES * space.n
 
     def _every_first_move(
         self, root: StatesEnv, budget: Budget, max_steps: int | None, rng: np.random.Generator
@@ -96,7 +91,8 @@ class ChancePlanner(Planner):
             return None
         legal = root.get("action_masks", np.ones((1, space.n)))[0]
         actions = np.flatnonzero(legal) + space.start
-        if not self.tries_each_action(budget.moves_left, len(actions)):
+        depth = 1 if len(actions) <= _FEW_ACTIONS else _DEEP
+        if not budget.moves_left >= depth * FEWEST_FUTURES * len(actions) > 0:
             return None
         dts = np.minimum(dt.sample(len(actions), rng), max_steps or dt.max_dt)
         return Plans(actions[:, None], dts[:, None])

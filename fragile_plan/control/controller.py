@@ -180,11 +180,11 @@ class Controller:
     def _watch_luck(self, root: StatesEnv, rng: np.random.Generator) -> None:
         """Try moves in several futures, and choose the planner that suits what that shows."""
         swarm, luck, traits, budget = self._kept.swarm, self._luck, self.traits, self.budget
-        # Where one future will do, kept plans look much further ahead than averaging can.
-        near_sight_will_do = not traits.living_costs and self._under_chance.tries_each_action(
-            budget.rate / budget.dt
-        )
-        averages = traits.puzzle or near_sight_will_do or not self.settings.keep_swarm
+        # Averaging is proof even against bets that the trials miss, but it is too near-sighted
+        # to find a goal or to keep a balance.
+        far = traits.living_costs or (traits.always_paid and traits.n_deaths)
+        thorough = self._under_chance.is_thorough(budget.rate / budget.dt) and not far
+        averages = traits.puzzle or thorough or not self.settings.keep_swarm
         if not luck.matters:
             luck.try_plan(root, Plans.of([swarm.leading_path()]), rng, budget)
         if not (luck.matters and averages):
