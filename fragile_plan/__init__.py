@@ -24,6 +24,7 @@ from fragile_plan.models.base import Model
 from fragile_plan.models.continuous import ContinuousUniform, NormalContinuous
 from fragile_plan.models.discrete import BinarySwap, DiscreteUniform
 from fragile_plan.models.dt import ConstantDt, GaussianDt, UniformDt
+from fragile_plan.models.policy import PolicyModel
 from fragile_plan.population.walkers import StepWalkers, Walkers
 from fragile_plan.root_models import FollowBestModel, MajorityDiscreteModel, RootModel
 from fragile_plan.runs.callbacks import Callback, Checkpoint
@@ -76,6 +77,7 @@ __all__ = [
     "MujocoDynamics",
     "NormalContinuous",
     "ParallelEnv",
+    "PolicyModel",
     "RayEnv",
     "Result",
     "RootModel",

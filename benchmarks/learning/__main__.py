@@ -9,21 +9,36 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchmarks import harness
+from benchmarks import harness, provenance
 from benchmarks.learning import control, games, locks, race, replay
 
+SOURCES = (*provenance.PACKAGE, "benchmarks/learning")
 Rows = list[tuple[harness.Job, harness.Outcome]]
 
 
 def _race(learner: str, **arguments: Any) -> harness.Outcome:
     if learner != "PPO":
         return control.race(**arguments)
-    from benchmarks.learning import ppo  # Only this part needs Stable-Baselines3.
+    from benchmarks.learning import ppo  # Only some parts need Stable-Baselines3.
 
     return ppo.race(**arguments)
 
 
-def _jobs(part: str, seed: int, quick: bool) -> Iterator[harness.Job]:
+def _guided(**arguments: Any) -> harness.Outcome:
+    from benchmarks.learning import guided
+
+    return guided.returns(**arguments)
+
+
+def _continuous(learner: str, n_steps: int = 0, **arguments: Any) -> harness.Outcome:
+    if learner == "ExpertIteration":
+        return control.train(**arguments)
+    from benchmarks.learning import guided
+
+    return {"final": guided.alone(learner, n_steps=n_steps, **arguments)}
+
+
+def _jobs(part: str, seed: int, quick: bool, cheetah_seconds: float) -> Iterator[harness.Job]:
     def pick(full: Any, short: Any) -> Any:
         return short if quick else full
 
@@ -39,10 +54,35 @@ def _jobs(part: str, seed: int, quick: bool) -> Iterator[harness.Job]:
         ],
         "tic-tac-toe": [{"seconds": pick(30, 0.01), "n_games": pick(200, 2)}],
         "connect-four": [{"seconds": pick(60, 0.01), "n_games": pick(200, 2)}],
-        "curricula": [
-            {"strategy": strategy, "max_episodes": pick(4000, 1)}
-            for strategy in pick(locks.STRATEGIES, ["omni"])
+        "pendulum": [
+            {"env_id": "Pendulum-v1", "n_episodes": n_episodes} | learner
+            for learner in (
+                {"learner": "ExpertIteration", "seconds": pick(60, 0.01)},
+                {"learner": "PPO", "seconds": 0, "n_steps": pick(100_000, 0)},
+            )
         ],
+        "cheetah": [
+            {
+                "learner": name,
+                "env_id": "HalfCheetah-v5",
+                "seconds": pick(cheetah_seconds, 0),
+                "n_episodes": pick(10, 1),
+            }
+            for name in pick(["ExpertIteration", "PPO", "SAC"], ["SAC"])
+        ],
+        "guided-pendulum": [
+            {"env_id": "Pendulum-v1", "n_steps": pick(100_000, 0), "n_episodes": pick(10, 1)}
+        ],
+        "guided-hopper": [
+            {"env_id": "Hopper-v5", "n_steps": pick(60_000, 0), "n_episodes": pick(10, 1)}
+        ],
+        **{
+            f"curricula-{family}": [
+                {"family": family, "strategy": strategy, "max_episodes": pick(8000, 1)}
+                for strategy in pick(strategies, ["plr"])
+            ]
+            for family, strategies in locks.COMPARED.items()
+        },
         "replay": [{"sizes": pick([100_000, 1_000_000], [100, 1000]), "repeats": pick(20, 1)}],
     }
     return ({"part": part, "seed": seed} | variant for variant in variants[part])
@@ -80,6 +120,17 @@ def _control_tables(rows: Rows) -> str:
     return f"{alone}\n\n{harness.markdown_table(['swarm', 'return', 'samples'], cells)}"
 
 
+def _guided_table(rows: Rows) -> str:
+    earned = {name: np.concatenate([outcome[name] for _, outcome in rows]) for name in rows[0][1]}
+    cells = []
+    for name, rewards in earned.items():
+        base = f"unguided, {name.rpartition(' ')[2]}" if "critic" in name else "policy alone"
+        gains = rewards - earned[base]
+        gain = f"{harness.format_interval(gains)} over {base}"
+        cells.append([name, harness.format_interval(rewards), gain, f"{gains.min():.2f}"])
+    return harness.markdown_table(["player, samples a step", "return", "gain", "least gain"], cells)
+
+
 def _tic_tac_toe_table(rows: Rows) -> str:
     cells = [[job["seed"], outcome["network"], outcome["guided"]] for job, outcome in rows]
     return harness.markdown_table(["seed", "network: won, drawn, lost", "guided"], cells)
@@ -109,7 +160,17 @@ PARTS: dict[str, tuple[Callable[..., harness.Outcome], Callable[[Rows], str]]] =
     "control": (control.train, _control_tables),
     "tic-tac-toe": (games.tic_tac_toe, _tic_tac_toe_table),
     "connect-four": (games.connect_four, _connect_four_table),
-    "curricula": (locks.episodes_to_master, _figures_table("strategy", "episodes", "decisions")),
+    "pendulum": (_continuous, _figures_table("learner", "final")),
+    "cheetah": (_continuous, _figures_table("learner", "final")),
+    "guided-pendulum": (_guided, _guided_table),
+    "guided-hopper": (_guided, _guided_table),
+    **{
+        f"curricula-{family}": (
+            locks.episodes_to_master,
+            _figures_table("strategy", "episodes", "decisions"),
+        )
+        for family in locks.COMPARED
+    },
     "replay": (replay.costs, _replay_table),
 }
 
@@ -124,18 +185,26 @@ def main(argv: list[str] | None = None) -> None:
     parser = harness.make_parser(__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--seeds", type=harness.parse_seeds, default=[0, 1, 2])
+    parser.add_argument(
+        "--cheetah-seconds", type=int, default=1200, help="CPU time for each learner"
+    )
     arguments = parser.parse_args(argv)
-    store = harness.Store(harness.output_folders(arguments)[0] / "learning.json")
+    store = harness.Store(harness.output_folders(arguments)[0] / "learning.json", SOURCES)
     seeds = arguments.seeds[:1] if arguments.quick else arguments.seeds
     jobs = [
-        j for seed in seeds for part in arguments.parts for j in _jobs(part, seed, arguments.quick)
+        j
+        for seed in seeds
+        for part in arguments.parts
+        for j in _jobs(part, seed, arguments.quick, arguments.cheetah_seconds)
     ]
     if not arguments.no_run:
         harness.run_jobs(measure, jobs, store, processes=arguments.processes, redo=arguments.redo)
     for part in arguments.parts:
         done = [(j, outcome) for j in jobs if j["part"] == part and (outcome := store.get(j))]
         if done:
-            print(f"\n## {part}\n\n{PARTS[part][1](done)}")
+            print(
+                f"\n## {part}\n\n{PARTS[part][1](done)}\n\n{store.provenance([j for j, _ in done])}"
+            )
     print(f"\n{store.provenance(jobs)}")
 
 

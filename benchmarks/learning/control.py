@@ -1,6 +1,5 @@
 """The network alone on CartPole and Acrobot, and the swarms that it then guides."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -30,7 +29,7 @@ def train(env_id: str, seed: int, seconds: float, n_episodes: int) -> dict[str, 
     """Train with the default settings for so many CPU seconds, and score what comes of it."""
     agent = train_for(env_id, seed, seconds)
     outcome: dict[str, Any] = {
-        "final": mean_return(env_id, agent.act, n_episodes, -math.inf),
+        "final": mean_return(env_id, agent.act, n_episodes),
         "curve": [[report["rounds"], round(report["test.reward"])] for report in agent.history],
     }
     if env_id == GUIDED_TASK:

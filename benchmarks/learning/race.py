@@ -17,10 +17,16 @@ BEST_STEP = {"CartPole-v1": 1.0, "Acrobot-v1": 0.0}
 FIRST_TEST_SEED = 10_000
 
 
-def mean_return(env_id: str, policy: Policy, n_episodes: int, give_up_below: float) -> float | None:
+def mean_return(
+    env_id: str,
+    policy: Policy,
+    n_episodes: int,
+    give_up_below: float | None = None,
+    first_seed: int = FIRST_TEST_SEED,
+) -> float | None:
     """Play stock Gymnasium episodes side by side. None: the mean fell out of reach."""
     envs = [gymnasium.make(env_id, disable_env_checker=True) for _ in range(n_episodes)]
-    observs = [env.reset(seed=FIRST_TEST_SEED + i)[0] for i, env in enumerate(envs)]
+    observs = [env.reset(seed=first_seed + i)[0] for i, env in enumerate(envs)]
     steps_left, total = envs[0].spec.max_episode_steps, 0.0
     while envs:
         moves = zip(envs, policy(np.stack(observs)), strict=True)
@@ -29,6 +35,8 @@ def mean_return(env_id: str, policy: Policy, n_episodes: int, give_up_below: flo
         going = [outcome for outcome in outcomes if not (outcome[3] or outcome[4])]
         envs, observs = [outcome[0] for outcome in going], [outcome[1] for outcome in going]
         steps_left -= 1
+        if give_up_below is None:
+            continue
         if total + BEST_STEP[env_id] * steps_left * len(envs) < give_up_below * n_episodes:
             return None
     return total / n_episodes

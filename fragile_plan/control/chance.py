@@ -42,6 +42,8 @@ class ChancePlanner(Planner):
         self.swarm = swarm
         self._settings = settings
         self._discount = _DISCOUNT if settings.prefer_sooner else 1.0
+        if settings.gamma is not None:
+            self._discount = settings.gamma ** (swarm.dt.max_dt if swarm.dt else 1)
         self.reset()
 
     def reset(self) -> None:

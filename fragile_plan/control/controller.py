@@ -12,6 +12,7 @@ from fragile_plan.control.futures import Plans, draw_seeds, imagine
 from fragile_plan.control.kept_swarm import BORROWED
 from fragile_plan.control.luck import Luck
 from fragile_plan.control.pace import choose_dt
+from fragile_plan.control.policy_rollouts import PolicyRollouts
 from fragile_plan.control.receding import RecedingSearch
 from fragile_plan.control.scouting import ScoutedPlans
 from fragile_plan.control.segments import SegmentSearch
@@ -20,6 +21,7 @@ from fragile_plan.errors import InvalidValueError
 from fragile_plan.kernels.random import make_key
 from fragile_plan.models.choose import is_puzzle
 from fragile_plan.models.continuous import CorrelatedContinuous
+from fragile_plan.models.policy import PolicyModel
 from fragile_plan.population.traits import Traits
 from fragile_plan.root_models import make_root_model
 from fragile_plan.runs.settings import StepSettings, warn_unused
@@ -52,11 +54,21 @@ class Controller:
         def make_swarm() -> SegmentSearch:
             return SegmentSearch(env, model, settings, self.traits)
 
-        scout = ExploringSearch(env, model, settings.replace(explore=True))
-        self._kept = ScoutedPlans(make_swarm, settings, scout)
-        if env.uses_chance:
-            warn_unused(settings.asked_for(("explore", "cell_function")), "under chance")
         self._under_chance = ChancePlanner(make_swarm(), settings)
+        self._kept: ScoutedPlans | PolicyRollouts
+        has_policy = isinstance(self._under_chance.swarm.model, PolicyModel)
+        if follows_policy := has_policy and settings.keep_swarm and settings.revise:
+            once = settings.replace(backtrack=False)  # The policy would die the same way again.
+            self._kept = PolicyRollouts(
+                lambda: SegmentSearch(env, model, once, self.traits), settings
+            )
+            warn_unused(settings.asked_for(("backtrack",)), "with a PolicyModel")
+        else:
+            scout = ExploringSearch(env, model, settings.replace(explore=True))
+            self._kept = ScoutedPlans(make_swarm, settings, scout)
+        if env.uses_chance or follows_policy:
+            cause = "with a PolicyModel" if follows_policy else "under chance"
+            warn_unused(settings.asked_for(("explore", "cell_function")), cause)
         self._samples_per_step = _samples_per_step(settings, env.default_samples_per_step)
         self.reset()
 
@@ -74,7 +86,7 @@ class Controller:
         self.settings = settings
 
     @property
-    def _planner(self) -> ScoutedPlans | ChancePlanner:
+    def _planner(self) -> ScoutedPlans | PolicyRollouts | ChancePlanner:
         return self._under_chance if self._averaging else self._kept
 
     @property

@@ -186,8 +186,9 @@ class RecedingSearch(PathSearch):
             states.steps[...] -= dt
             if walkers.accumulate_rewards:
                 states.cum_rewards[...] -= reward
-                if "estimates" in states:
-                    states["estimates"][...] -= reward
+                if critic := self._parts.critic:
+                    gamma = critic.discount
+                    states["estimates"][...] = states["estimates"] / gamma**dt - reward / gamma
         self._root_depth += 1
         self._proposed = None
         start = self._new_population(root.copy(), np.zeros(1, dtype=np.int64))

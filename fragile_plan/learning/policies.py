@@ -15,6 +15,11 @@ from fragile_plan.learning.arrays import draw, entropy, log, normalized, softmax
 from fragile_plan.learning.frozen import LOG_STD_LIMITS
 from fragile_plan.states import StatesEnv
 
+# The difference in return, as a share of the walkers' spread, that makes a weight e times larger.
+_SOFTNESS = 0.3
+# Of a continuous target. One clear winner must not end all exploration in play.
+_LEAST_DEVIATION = 0.1
+
 
 class Categorical:
     """Policies over a ``Discrete`` space."""
@@ -35,7 +40,7 @@ class Categorical:
         """Draw from the policy, or with chance ``share`` uniformly among the legal actions."""
         return _draw_mixed(policy, legal, share, key, self._start)
 
-    def target(self, first_actions: np.ndarray, voters: np.ndarray) -> np.ndarray:
+    def target(self, first_actions: np.ndarray, voters: np.ndarray, returns: Any) -> np.ndarray:
         """Return the distribution of each root's ``first_actions`` among its ``voters``."""
         cells = first_actions - self._start + self.size * np.arange(len(voters))[:, None]
         votes = np.bincount(cells[voters], minlength=len(voters) * self.size)
@@ -86,22 +91,29 @@ class Gaussian:
         rng = np.random.default_rng(key)
         drawn = policy[:, 0] + policy[:, 1] * rng.standard_normal(legal.shape)
         free = rng.random((len(policy), 1)) < share
-        return self._unscaled(np.where(free, rng.uniform(-1, 1, legal.shape), drawn))
+        return self.unscaled(np.where(free, rng.uniform(-1, 1, legal.shape), drawn))
 
-    def target(self, first_actions: np.ndarray, voters: np.ndarray) -> np.ndarray:
-        """Return the mean and deviation of each root's ``first_actions`` among its ``voters``."""
+    def target(self, first_actions: np.ndarray, voters: np.ndarray, returns: Any) -> np.ndarray:
+        """Return the mean and deviation of each root's ``first_actions``, weighted as in MPPI.
+
+        ``voters`` and their ``returns`` are (roots, walkers). Equal weights would average two
+        opposite pushes, both good, into no push at all.
+        """
         scaled = (first_actions.reshape(*voters.shape, -1) - self._centre) / self._radius
-        moments = [moment(scaled, axis=1, where=voters[..., None]) for moment in (np.mean, np.std)]
-        return np.stack(moments, axis=1).astype(np.float32)
+        unit = _SOFTNESS * np.std(returns, axis=1, where=voters, keepdims=True) + 1e-12
+        weights = softmax(np.where(voters, returns / unit, -np.inf))[..., None]
+        means = (weights * scaled).sum(axis=1)
+        deviations = np.sqrt((weights * (scaled - means[:, None]) ** 2).sum(axis=1))
+        return np.stack([means, np.maximum(deviations, _LEAST_DEVIATION)], 1).astype(np.float32)
 
     def play(self, policy: np.ndarray, temperature: float, rng: np.random.Generator) -> np.ndarray:
         """Draw the actions to play. The temperature multiplies the variance."""
         noise = rng.standard_normal(policy[:, 0].shape)
-        return self._unscaled(policy[:, 0] + temperature**0.5 * policy[:, 1] * noise)
+        return self.unscaled(policy[:, 0] + temperature**0.5 * policy[:, 1] * noise)
 
     def mode(self, policy: np.ndarray) -> np.ndarray:
         """Return the means, as actions."""
-        return self._unscaled(policy[:, 0])
+        return self.unscaled(policy[:, 0])
 
     def entropy(self, policy: np.ndarray) -> np.ndarray:
         """Return each policy's differential entropy."""
@@ -115,7 +127,8 @@ class Gaussian:
     def _log_stds(self, policy: np.ndarray) -> np.ndarray:
         return log(policy[:, 1]).clip(*LOG_STD_LIMITS)
 
-    def _unscaled(self, scaled: np.ndarray) -> np.ndarray:
+    def unscaled(self, scaled: np.ndarray) -> np.ndarray:
+        """Return actions of the space from (n, action size) scaled ones."""
         space = self._space
         actions = (self._centre + self._radius * scaled).reshape(-1, *space.shape)
         return actions.astype(space.dtype).clip(space.low, space.high)

@@ -16,6 +16,8 @@ from fragile_plan.models.discrete import (
     SpreadDiscrete,
 )
 from fragile_plan.models.joint import JointModel
+from fragile_plan.models.modules import is_module
+from fragile_plan.models.policy import PolicyModel
 
 # More whole numbers than this are taken to be a picture.
 LARGEST_BOARD = 1024
@@ -25,10 +27,19 @@ def make_model(model: Any, env: Any, hold_actions: bool) -> Model:
     """Return ``model``, what it builds from ``env`` if it is a function, or a default for None."""
     if model is None:
         return _default_model(env, env.action_space, hold_actions)
-    built = model(env) if callable(model) and not isinstance(model, Model) else model
+    built = model
+    if not isinstance(model, Model | type) and (is_module(model) or hasattr(model, "predict")):
+        built = PolicyModel(model)
+    elif callable(model) and not isinstance(model, Model):
+        built = model(env)
+    if isinstance(built, PolicyModel):
+        built.vary_with(
+            _default_model(env, env.action_space, True), ActionFormat(env.action_space, env.name)
+        )
     if not isinstance(built, Model):
         raise InvalidValueError(
-            f"model={built!r}: pass a Model, or a function from the environment to one."
+            f"model={built!r}: pass a Model, or a function from the environment to one. "
+            "Wrap a function of observations in PolicyModel."
         )
     return built
 

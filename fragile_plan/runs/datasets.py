@@ -69,7 +69,7 @@ class MinariWriter:
                 about | {"dataset_id": self._id, "minari_version": minari.__version__}
             )
             storage.update_episodes(
-                buffer(seed=seed, **t._replace(observations=_columns(t.observations))._asdict())
+                buffer(seed=seed, **{name: _columns(rows) for name, rows in t._asdict().items()})
                 for seed, t in episodes
             )
             draft.rename(self.path)

@@ -36,6 +36,11 @@ def _check_dt(name: str, dt: Any) -> DtSampler:
     return dt if isinstance(dt, DtSampler) else ConstantDt(dt)
 
 
+def _check_critic(name: str, critic: Any) -> Any:
+    has_values = hasattr(getattr(critic, "policy", None), "predict_values")
+    return critic if has_values else check_callable(name, critic)
+
+
 def _check_callbacks(name: str, callbacks: Any) -> tuple[Any, ...]:
     listed = tuple(callbacks) if isinstance(callbacks, list | tuple) else (callbacks,)
     for callback in listed:
@@ -80,7 +85,8 @@ class Options(Stops, total=False):
         Mapping[str, Collection[str]] | None, _optional(lambda _, names: check_ignore_clone(names))
     ]
     dt: Annotated[int | DtSampler | None, _optional(_check_dt)]
-    critic: Annotated[Callable[..., Any] | None, _optional(check_callable)]
+    critic: Annotated[Callable[..., Any] | None, _optional(_check_critic)]
+    gamma: Annotated[float | None, _optional(partial(check_float, maximum=1, above=0))]
     preset: Annotated[
         Literal["default", "classic"],
         Option(partial(check_choice, choices=("default", "classic")), "default"),

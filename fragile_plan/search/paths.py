@@ -150,8 +150,13 @@ class PathSearch(Search):
 
     def _outlook(self) -> np.ndarray | None:
         """Return the reward that selection should expect of each walker from here on, (n,)."""
-        outlook = add_up(self._parts.values, self.walkers.env_states)
-        self.traits.guided = outlook is not None or self._parts.critic is not None
+        walkers, critic = self.walkers, self._parts.critic
+        outlook = add_up(self._parts.values, walkers.env_states)
+        self.traits.guided = outlook is not None or bool(critic and critic.informative)
+        if outlook is not None and critic and critic.discount < 1:
+            # Discounted from the root, the latest moves would count for nothing beside this value.
+            plain = walkers.states.cum_rewards + critic.estimate(walkers.env_states)
+            outlook = outlook + plain - walkers.returns()
         return outlook
 
     def _next_key(self) -> int:
@@ -270,7 +275,7 @@ class PathSearch(Search):
         self._begin(unpack(state["walkers"]), state["n_groups"])
         self.tree.load_state_dict(state["tree"])
         self.model.load_state_dict(state["model"])
-        for value in self._parts.values:
+        for value in self._parts.values if state["outlook"] else ():
             value.load_state_dict(state["outlook"])
         self.restarts.load_state_dict(state["backtracker"], unpack)
         self.depth, self.rolled_over = saved["depth"], saved["rolled_over"]

@@ -9,7 +9,8 @@ from fragile_plan.envs.base import Environment
 from fragile_plan.models.base import KeyedModel, Model
 from fragile_plan.models.choose import is_puzzle, make_model
 from fragile_plan.models.dt import ConstantDt, DtSampler
-from fragile_plan.population.selection import Selection
+from fragile_plan.models.policy import PolicyModel
+from fragile_plan.population.selection import Selection, Sparing
 from fragile_plan.population.traits import Traits
 from fragile_plan.population.walkers import NO_LIMIT, Walkers
 from fragile_plan.runs.settings import Settings, warn_unused
@@ -94,21 +95,26 @@ def make_parts(
     built_in = isinstance(built, KeyedModel) and type(built).propose is not Model.propose
     walkers = make_walkers(settings, kind, traits or Traits(is_puzzle(env)))
     selection, values, learnt = walkers.selection, [], None
-    if settings.learn_value and settings.accumulate_rewards and settings.critic is None:
+    if settings.learn_value and settings.accumulate_rewards:
         values.append(learnt := LearntValue())
         if settings.follow_leaders:
             selection = FollowLeaders(walkers, built, learnt)
+    # A policy is run at the pace at which it was trained, and its own line is never given up.
+    if follows_policy := isinstance(built, PolicyModel):
+        selection = Sparing(selection, 1)
     every_step = settings.preset == "classic" or walkers.traits.puzzle or settings.clone_interval
     ends_lines = settings.niching and settings.cloning and settings.prune_tree
     final = env.final_rewards if env.has_final_rewards else None
+    appraisal = settings.critic, final, settings.gamma if settings.accumulate_rewards else None
     return Parts(
         model=built,
-        dt=settings.dt or (ConstantDt(env.default_dt) if built_in else None),
+        dt=settings.dt
+        or (ConstantDt(1 if follows_policy else env.default_dt) if built_in else None),
         walkers=walkers,
         selection=selection,
         values=list(values),
         learnt=learnt,
-        critic=Critic(settings.critic, final) if final or settings.critic is not None else None,
+        critic=Critic(*appraisal) if any(part is not None for part in appraisal) else None,
         restarts=Backtracker if settings.backtrack else Restarts,
         clone_epochs=(settings.clone_interval or 1) if settings.cloning else NO_LIMIT,
         clone_steps=1 if every_step else _STEPS_BETWEEN_CLONING,
@@ -138,16 +144,14 @@ def default_size(env: Environment, settings: Settings, dt: DtSampler | None) -> 
 def warn_of_cancelled(env: Environment, model: Any, settings: Settings) -> None:
     """Name the options that others leave without effect."""
     learning = ("learn_value", "follow_leaders", "pool_moves")
-    # These two causes take away what is on by default, which nobody would expect.
-    if settings.critic is not None:
-        names = [name for name in learning if getattr(settings, name, False)]
-        warn_unused(names, "with a critic", "Pass False to silence this.")
+    # This takes away what is on by default, which nobody would expect.
     if settings.ignore_clone and settings.share_moves:
         names = ["share_moves"] * isinstance(env.action_space, spaces.Discrete)
         warn_unused(names, "with ignore_clone", "Pass False to silence this.")
     selecting = ("clone_interval", "n_rivals", "niching", "scale_observs", "distance_function")
     for applies, cause, cancelled in (
-        (not settings.accumulate_rewards, "accumulate_rewards=False", learning),
+        (not settings.accumulate_rewards, "accumulate_rewards=False", (*learning, "gamma")),
+        (settings.critic is not None, "a critic", ("pool_moves",)),
         (not settings.learn_value, "learn_value=False", ("follow_leaders",)),
         (not settings.cloning, "cloning=False", (*selecting, "follow_leaders")),
         (settings.distance_function is not None, "a distance_function", ("scale_observs",)),

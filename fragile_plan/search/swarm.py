@@ -35,7 +35,10 @@ class Swarm(Run):
         accumulate_rewards: If False, walkers are judged by their last reward alone.
         minimize: Lower rewards are better.
         ignore_clone: ``{"env": names, "model": names}``, fields that are not cloned.
-        critic: From observations to an estimate of the reward still to come.
+        critic: From observations to an estimate of the reward still to come: a function, a Torch
+            module, or a Stable-Baselines3 model with a value head.
+        gamma: The discount for each simulator step, of returns and of the critic. By default the
+            critic's ``discount``, or else 1. ``Result.reward`` is never discounted.
         preset: "classic" is the published method: it turns off the next ten options.
         clone_interval: Epochs between selections. The dead are replaced in every epoch.
         n_rivals: A walker is compared with the best of this many random companions.

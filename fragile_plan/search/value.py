@@ -8,6 +8,7 @@ import numpy as np
 
 from fragile_plan.checks import check_float
 from fragile_plan.errors import InvalidValueError
+from fragile_plan.models.modules import values_of
 from fragile_plan.population.tree import Tree
 from fragile_plan.population.walkers import Walkers
 from fragile_plan.states import StatesEnv
@@ -47,27 +48,34 @@ class Critic(Value):
     """The user's function from observations, (n, ...), to values, (n,).
 
     If it has an ``evaluate`` method, that gets the whole ``StatesEnv`` instead. The task's own
-    ``final_rewards`` are added to it, or stand alone if ``function`` is None.
+    ``final_rewards`` are added to it. Either may be None, and with neither it only discounts.
+
+    Attributes:
+        informative: Its last values were not all 0.
     """
 
-    def __init__(self, function: Any, final_rewards: Any = None) -> None:
-        self._function, self._final_rewards = function, final_rewards
+    def __init__(
+        self, function: Any, final_rewards: Any = None, gamma: float | None = None
+    ) -> None:
+        self._function, self._final_rewards, self._gamma = function, final_rewards, gamma
+        self.informative = False
 
     @property
     def discount(self) -> float:
-        """The function's own discount for each simulator step, or 1."""
-        discount = getattr(self._function, "discount", 1.0)
+        """For each simulator step: ``gamma``, or else the function's own ``discount``, or 1."""
+        discount = self._gamma or getattr(self._function, "discount", 1.0)
         return check_float("The critic's discount", discount, maximum=1, above=0)
 
     def estimate(self, env_states: StatesEnv) -> np.ndarray:
         values = 0.0 if self._function is None else self._ask(env_states)
         if self._final_rewards is not None:
             values = values + self._final_rewards(env_states)
+        self.informative = bool(np.any(values))
         return np.where(env_states.oobs | env_states.terminals, 0.0, values)
 
     def _ask(self, env_states: StatesEnv) -> np.ndarray:
         evaluate = getattr(self._function, "evaluate", None)
-        found = evaluate(env_states) if evaluate else self._function(env_states.observs)
+        found = evaluate(env_states) if evaluate else values_of(self._function, env_states.observs)
         values = np.asarray(found, float)
         if values.size != env_states.n:
             raise InvalidValueError(

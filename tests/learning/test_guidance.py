@@ -32,13 +32,15 @@ def planned(env, network, states, **options):
 class TestPolicies:
     def test_worked_target_and_temperature(self):
         first_actions, voters = np.array([[0] * 6 + [1] * 4]), np.arange(10)[None] < 8
-        target = TWO.target(first_actions, voters)
+        target = TWO.target(first_actions, voters, None)
         assert target == close([[0.75, 0.25]])
         assert TWO.sharpened(target, 0.5) == close([[0.9, 0.1]])
 
     def test_temperature_0_takes_the_most_frequent_action_with_ties_at_random(self):
         form, rng = Categorical(spaces.Discrete(3, start=-1)), np.random.default_rng(0)
-        target = form.target(np.array([[-1, 1, 1, 0, 1], [0, 1, 0, 1, -1]]), np.ones((2, 5), bool))
+        target = form.target(
+            np.array([[-1, 1, 1, 0, 1], [0, 1, 0, 1, -1]]), np.ones((2, 5), bool), None
+        )
         played = form.play(np.tile(target, (50, 1)), 0, rng)
         assert (set(played[::2]), set(played[1::2])) == ({1}, {0, 1})
 
@@ -50,11 +52,18 @@ class TestPolicies:
 
     def test_a_gaussian_target_is_in_scaled_units_and_draws_stay_in_the_box(self):
         form = Gaussian(spaces.Box(0, 10, (1,)))
-        target = form.target(np.array([[[5.0], [10.0], [0.0]]]), np.array([[True, True, False]]))
+        pushes, alive = np.array([[[5.0], [10.0], [0.0]]]), np.array([[True, True, False]])
+        target = form.target(pushes, alive, np.array([[1.0, 1.0, 9.0]]))
         assert target.ravel() == close([0.5, 0.5])
         assert form.mode(target) == close([[7.5]])
         drawn = form.explore(target.repeat(500, axis=0), np.ones((500, 1), bool), 0.25, 0)
         assert (drawn.min() >= 0, drawn.max()) == (True, 10)
+
+    def test_of_two_opposite_pushes_the_slightly_better_one_is_the_target(self):
+        pushes, returns = np.array([[[1.0], [-1.0]]]), np.array([[7.001, 7.0]])
+        target = Gaussian(spaces.Box(-1, 1, (1,))).target(pushes, np.ones((1, 2), bool), returns)
+        # They are two deviations apart, so their weights are as exp(2 / 0.3) to 1.
+        assert target.ravel() == close([np.tanh(1 / 0.3), 0.1])
 
 
 class TestGuidedSwarms:

@@ -77,8 +77,9 @@ class Adapter(Environment):
                     rewards[move] += reward
         return rewards
 
+    @exclusive
     def trajectory(self, seed: int, actions: np.ndarray, dts: np.ndarray) -> Trajectory:
-        with self._blueprint.borrowed() as env:
+        with self._blueprint.borrowed(independent=True) as env:
             # An environment may write each observation over the last.
             steps = [copy.deepcopy(step) for _, step in self._play(env, seed, actions, dts)]
         return Trajectory.of(steps, self.native_actions(self._actions.cast(actions)), dts)
