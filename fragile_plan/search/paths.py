@@ -123,6 +123,7 @@ class PathSearch(Search):
         self._n_dead, self._n_ended, highest, best_rate, finisher, any_bad = survey(
             states.cum_rewards, walkers.sign, states.steps, env_states.oobs, env_states.terminals
         )
+        self.traits.n_deaths += self._n_dead
         # Without accumulation a NaN is one bad point, which ranks last. In a sum it never goes.
         if any_bad and walkers.accumulate_rewards:
             index = int(np.isfinite(states.cum_rewards).argmin())

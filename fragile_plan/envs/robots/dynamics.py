@@ -3,7 +3,9 @@
 import contextlib
 import copy
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +47,8 @@ class MujocoDynamics(NativeRobot):
 
     default_samples_per_step = 1000
     keeps_dt = True
+    # Once a cost has been finite, an infinite one is a state to avoid rather than a mistake.
+    _has_paid = False
 
     def __init__(
         self,
@@ -71,24 +75,29 @@ class MujocoDynamics(NativeRobot):
         self._actions = ActionFormat(self.action_space, self.name)
         self._simulator = Simulator(self.model, ["sensordata"], self.frame_skip)
         self._physics = _physics_of(self.model)
+        hinges = self.model.jnt_type == int(mujoco.mjtJoint.mjJNT_HINGE)
+        self._spinning = self.model.jnt_qposadr[hinges & (self.model.jnt_limited == 0)]
         self.observation_space = spaces.Box(-np.inf, np.inf, self.reset().observs.shape[1:], float)
 
     def _observe(self, data: BatchData) -> np.ndarray:
-        return np.concatenate([data.qpos, data.qvel, data.act], axis=1)
+        # A hinge that spins comes back to the same places, which its angle alone would hide.
+        angles = data.qpos[:, self._spinning]
+        return np.hstack([data.qpos, data.qvel, data.act, np.cos(angles), np.sin(angles)])
 
     def _judge(self, before: BatchData, after: BatchData, actions: np.ndarray) -> tuple[Any, Any]:
-        return self._costs.rewards(after, actions), self._costs.deaths(after, len(after))
-
-    def _not_finite(self) -> InvalidValueError:
-        return self._costs.not_finite()
+        rewards = self._costs.rewards(after, actions)
+        self._has_paid = self._has_paid or bool(np.isfinite(rewards).any())
+        if not self._has_paid or np.isnan(rewards).all():
+            raise self._costs.not_finite()
+        return rewards, self._costs.deaths(after, len(after))
 
     def final_rewards(self, env_states: StatesEnv) -> np.ndarray | None:
-        if self._costs.final_cost is None:
+        if not self.has_final_rewards:
             return None
         rewards = self._costs.final_rewards(self._data_of(env_states.states), env_states.n)
         finite = np.isfinite(rewards)
         if not finite.any():
-            raise self._not_finite()
+            raise self._costs.not_finite()
         return np.where(finite, rewards, rewards[finite].min())
 
     def reset(self, batch_size: int = 1, *, seed: int | None = None) -> StatesEnv:
@@ -140,36 +149,29 @@ class MujocoDynamics(NativeRobot):
         return 1 / (self.model.opt.timestep * self.frame_skip)
 
     def draw(self, state: np.ndarray) -> np.ndarray:
-        with self._camera() as picture_of:
-            return picture_of(state)
+        (picture,) = self._pictures([state])
+        return picture
 
     def frames(self, seed: int, actions: np.ndarray, dts: np.ndarray) -> Iterator[np.ndarray]:
-        walker = self.reset()
-        with self._camera() as picture_of:
-            yield picture_of(walker.states[0])
-            for action in np.repeat(actions, np.asarray(dts, np.int64), axis=0):
-                walker, _ = self.act(walker, action, 1)
-                yield picture_of(walker.states[0])
+        steps = np.repeat(actions, np.asarray(dts, np.int64), axis=0)
+        walkers = accumulate(steps, lambda at, push: self.act(at, push, 1)[0], initial=self.reset())
+        return self._pictures(walker.states[0] for walker in walkers)
 
-    @contextlib.contextmanager
-    def _camera(self) -> Iterator[Callable[[np.ndarray], np.ndarray]]:
-        """Yield a function from a row to its picture, by the model's first camera if it has one."""
+    def _pictures(self, rows: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        """Draw each row, by the model's first camera if it has one."""
         from gymnasium.envs.mujoco.mujoco_rendering import MujocoRenderer
 
         model = copy.copy(self._simulator.model)  # Gymnasium writes the picture's size into it.
         model.vis.global_.offwidth = model.vis.global_.offheight = size = _PICTURE_SIZE
         data, camera = mujoco.MjData(model), 0 if model.ncam else -1
         renderer = MujocoRenderer(model, data, width=size, height=size, camera_id=camera)
-
-        def render() -> Any:
-            return renderer.render("rgb_array")
-
-        def picture_of(row: np.ndarray) -> np.ndarray:
-            self._simulator.layout.write(row, data)
-            return np.array(render() if renderer.viewer else render_first_mujoco(render, self.name))
-
+        render = partial(renderer.render, "rgb_array")
         with contextlib.closing(renderer):
-            yield picture_of
+            for row in rows:
+                self._simulator.layout.write(row, data)
+                yield np.array(
+                    render() if renderer.viewer else render_first_mujoco(render, self.name)
+                )
 
 
 def _loaded(model: Any) -> Any:

@@ -9,9 +9,8 @@ import numpy as np
 from fragile_plan.checks import check_int
 from fragile_plan.envs.actions import ActionFormat, batch_size_of
 from fragile_plan.envs.base import Environment
-from fragile_plan.envs.robots.simulator import BatchData, Simulator
+from fragile_plan.envs.robots.simulator import BatchData, Simulator, end_threads
 from fragile_plan.errors import InvalidValueError
-from fragile_plan.limits import usable_cores
 from fragile_plan.states import StatesEnv, StatesModel
 
 # The numbers that one rollout may record, which keeps it to 32 MB however long a move is.
@@ -39,9 +38,6 @@ class NativeRobot(Environment):
     def _judge(self, before: BatchData, after: BatchData, actions: np.ndarray) -> tuple[Any, Any]:
         """Return the reward of each of n steps and whether it kills, (n,) or one for all."""
 
-    def _not_finite(self) -> InvalidValueError:
-        return InvalidValueError(f"{self.name} gave no walker a finite reward.")
-
     def _data_of(self, rows: np.ndarray) -> BatchData:
         return BatchData(self._simulator.layout, rows.reshape(-1, rows.shape[-1]))
 
@@ -53,13 +49,13 @@ class NativeRobot(Environment):
     def with_threads(self, threads: int) -> Self:
         twin = copy.copy(self)
         twin._simulator = copy.copy(self._simulator)
-        twin._simulator.threads = min(threads, usable_cores())
+        twin._simulator.threads = threads
         return twin
 
     def step(self, model_states: StatesModel, env_states: StatesEnv) -> StatesEnv:
         n = batch_size_of(model_states, env_states.n)
         actions, dts = self._actions.moves(model_states, n)
-        states = np.array(np.broadcast_to(self._rows_of(env_states), (n, self._width)), float)
+        states = np.repeat(self._rows_of(env_states).astype(float), n // env_states.n, axis=0)
         walkers = StatesEnv(n, states=states, observs=self._observe(self._data_of(states)))
         self._advance(walkers, actions[:, None], dts[:, None])
         walkers.update(n_steps=dts)
@@ -75,16 +71,12 @@ class NativeRobot(Environment):
         dts[env_states.oobs | env_states.terminals] = 0
         return self._advance(env_states, actions, dts)
 
-    @property
-    def _width(self) -> int:
-        return self._simulator.layout.width
-
     def _rows_of(self, env_states: StatesEnv) -> np.ndarray:
-        states = env_states.states
-        if states.shape[1:] != (self._width,):
+        states, width = env_states.states, self._simulator.layout.width
+        if states.shape[1:] != (width,):
             raise InvalidValueError(
                 f"{self.name} got states of shape {states.shape}: pass those that its reset or "
-                f"step returned, shape ({env_states.n}, {self._width})."
+                f"step returned, shape ({env_states.n}, {width})."
             )
         return states
 
@@ -105,15 +97,12 @@ class NativeRobot(Environment):
             left = np.clip(self.max_episode_steps - rows[:, -1].astype(np.int64), 1, left)
         dead, going = np.zeros(len(movers), bool), np.arange(len(movers))
         while len(going):
-            room = _MOST_RECORDED // (len(going) * self._width * self._simulator.frame_skip)
+            room = _MOST_RECORDED // (rows[going].size * self._simulator.frame_skip)
             room = min(room, _MOST_WASTED // len(going)) if self._mortal else room
             length = 1 if self._simulator.needs_forces else max(min(left[going].min(), room), 1)
             steps = np.arange(length)
             played = move_ends.searchsorted(clocks[going, None] + steps, side="right")
-            must_pay = len(going) == n and not taken.any()
-            rows[going], paid, n_steps, dead[going] = self._roll_out(
-                rows[going], controls[played], must_pay
-            )
+            rows[going], paid, n_steps, dead[going] = self._roll_out(rows[going], controls[played])
             made = steps < n_steps[:, None]
             np.add.at(rewards, moves[played[made]], paid[made])  # In order, as an episode adds.
             np.add.at(taken, moves[played[made]], 1)
@@ -131,27 +120,18 @@ class NativeRobot(Environment):
         dts[:] = taken.reshape(n, k)
         return rewards.reshape(n, k)
 
-    def _roll_out(
-        self, rows: np.ndarray, controls: np.ndarray, must_pay: bool
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    def _roll_out(self, rows: np.ndarray, controls: np.ndarray) -> tuple[np.ndarray, ...]:
         """Return each walker's last row, its rewards, (n, T), its steps, and whether it died.
 
         A step that is unstable, or whose reward is not finite, pays nothing and kills the walker
-        where it stood. With ``must_pay``, it is an error if no first reward is finite.
+        where it stood.
         """
         n, length = controls.shape[:2]
         after, n_sound = self._simulator.roll_out(rows, controls)
         before = np.concatenate([rows[:, None], after[:, :-1]], axis=1)
-        paid, fatal = (
-            np.broadcast_to(values, n * length).reshape(n, length)
-            for values in self._judge(
-                self._data_of(before), self._data_of(after), controls.reshape(n * length, -1)
-            )
-        )
-        finite = np.isfinite(paid)
-        if must_pay and n_sound.all() and not finite[:, 0].any():
-            raise self._not_finite()
-        void = ~finite | (np.arange(length) >= n_sound[:, None])
+        flat = self._data_of(before), self._data_of(after), controls.reshape(n * length, -1)
+        paid, fatal = (np.resize(values, (n, length)) for values in self._judge(*flat))
+        void = ~np.isfinite(paid) | (np.arange(length) >= n_sound[:, None])
         fatal = fatal | void
         dead = fatal.any(axis=1)
         last = np.arange(n), np.where(dead, fatal.argmax(axis=1), length - 1)
@@ -159,4 +139,4 @@ class NativeRobot(Environment):
         return reached, np.where(void, 0.0, paid), last[1] + 1, dead
 
     def close(self) -> None:
-        self._simulator.close()
+        end_threads(id(self._simulator))

@@ -11,11 +11,13 @@ import math
 import os
 import threading
 import warnings
+import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from fragile_plan.envs.base import exclusive
 from fragile_plan.errors import InvalidValueError, MissingExtraError, import_extra
 from fragile_plan.limits import usable_cores
 
@@ -45,8 +47,11 @@ mujoco: Any = _Mujoco()
 _STATE_PARTS = ("time", "qpos", "qvel", "act", "ctrl", "mocap_pos", "mocap_quat", "userdata")
 # Simulations in one call. Where each needs an MjData of its own, there are fewer.
 _CAPACITY, _CAPACITY_WITH_DATA = 1024, 64
-# A forked child has none of its parent's threads, and would wait for ever to end them.
-_INHERITED: list[Any] = []
+# By process and simulator: a forked child would wait for ever to end threads that it lacks.
+_BATCHES: dict[tuple[int, int], tuple[Any, Any]] = {}
+# MuJoCo has one log for the process. Each thread that silences it stacks the settings here.
+_LOG_LOCK = threading.Lock()
+_LOG_SETTINGS: list[Any] = []
 
 
 class Layout:
@@ -109,36 +114,19 @@ class BatchData:
         return self._rows[:, layout.columns[name]].reshape(len(self), *layout.shapes[name])
 
 
-class _Log:
-    """MuJoCo has one log for the process. It stays off until the last thread has left."""
-
-    def __init__(self) -> None:
-        self._lock, self._n_inside = threading.Lock(), 0
-
-    @contextlib.contextmanager
-    def off(self) -> Iterator[None]:
-        with self._lock:
-            if not self._n_inside:
-                self._saved, silent = mujoco.MjLogConfig.get(), mujoco.MjLogConfig.get()
-                silent.logto_console = silent.logto_file = False
-                silent.set()
-            self._n_inside += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._n_inside -= 1
-                if not self._n_inside:
-                    self._saved.set()
-
-
-quiet = _Log().off
-
-
-def default_threads() -> int:
-    """Return the cores, or ``OMP_NUM_THREADS``, by which workers share them out."""
-    limit = os.environ.get("OMP_NUM_THREADS", "")
-    return min(int(limit), usable_cores()) if limit.isdecimal() and int(limit) else usable_cores()
+@contextlib.contextmanager
+def quiet() -> Iterator[None]:
+    """Keep MuJoCo from printing warnings and writing a log file, until the last thread has left."""
+    with _LOG_LOCK:
+        _LOG_SETTINGS.append(mujoco.MjLogConfig.get())
+        silent = mujoco.MjLogConfig.get()
+        silent.logto_console = silent.logto_file = False
+        silent.set()
+    try:
+        yield
+    finally:
+        with _LOG_LOCK:
+            _LOG_SETTINGS.pop().set()
 
 
 class Simulator:
@@ -148,38 +136,33 @@ class Simulator:
         model: The model. Later changes to it are not seen.
         outputs: As for ``Layout``. With ``cfrc_ext``, a rollout must be one step long.
         frame_skip: Calls of ``mj_step`` in one step.
-        threads: By default, ``default_threads()``.
     """
 
-    def __init__(
-        self, model: Any, outputs: Sequence[str], frame_skip: int, threads: int | None = None
-    ) -> None:
+    threads: int | None = None
+
+    def __init__(self, model: Any, outputs: Sequence[str], frame_skip: int) -> None:
         self.model, self.layout = copy.copy(model), Layout(model, outputs)
-        self.frame_skip, self.threads = frame_skip, threads
+        self.frame_skip = frame_skip
         # mj_step leaves contact forces to mj_rnePostConstraint, which needs all of a step's data.
         self.needs_forces = "cfrc_ext" in outputs
         self._capacity = _CAPACITY_WITH_DATA if self.needs_forces else _CAPACITY
-        self._batch: Any = None
-        self._process, self._lock = os.getpid(), threading.Lock()
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Simulator, (self.model, self.layout.outputs, self.frame_skip, self.threads)
+    def _batch(self) -> tuple[Any, Any]:
+        """Return this process's simulations, and an ``MjData`` to read one into."""
+        if (key := (os.getpid(), id(self))) not in _BATCHES:
+            shared_out = os.environ.get("OMP_NUM_THREADS", "")  # Set for workers.
+            threads = self.threads or (shared_out.isdecimal() and int(shared_out)) or math.inf
+            batch = mujoco.batch.Batch(
+                self.model,
+                self._capacity,
+                min(threads, usable_cores()),
+                persistent=self.needs_forces,
+            )
+            _BATCHES[key] = batch, mujoco.MjData(self.model)
+            weakref.finalize(self, end_threads, id(self))
+        return _BATCHES[key]
 
-    def __del__(self) -> None:
-        if vars(self).get("_batch") is not None:
-            self._disown_after_fork()
-
-    def _disown_after_fork(self) -> None:
-        if self._process != os.getpid():
-            _INHERITED.append(self._batch)
-            self._batch, self._process, self._lock = None, os.getpid(), threading.Lock()
-
-    def close(self) -> None:
-        """End the threads."""
-        self._disown_after_fork()
-        with self._lock:
-            self._batch = None
-
+    @exclusive
     def roll_out(self, rows: np.ndarray, controls: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Play ``controls``, (n, T, nu), from ``rows``, (n, width).
 
@@ -190,15 +173,8 @@ class Simulator:
         n, length = controls.shape[:2]
         after, n_sound = np.empty((n, length, self.layout.width)), np.full(n, length)
         after[..., -1] = rows[:, -1:] + np.arange(1, length + 1)
-        self._disown_after_fork()
-        with self._lock, quiet():
+        with quiet():
             try:
-                if self._batch is None:
-                    threads = self.threads or default_threads()
-                    self._batch = mujoco.batch.Batch(
-                        self.model, self._capacity, threads, persistent=self.needs_forces
-                    )
-                    self._data = mujoco.MjData(self.model)
                 for first in range(0, n, self._capacity):
                     at = slice(first, first + self._capacity)
                     self._roll_out(rows[at], controls[at], after[at], n_sound[at])
@@ -209,7 +185,7 @@ class Simulator:
     def _roll_out(
         self, rows: np.ndarray, controls: np.ndarray, after: np.ndarray, n_sound: np.ndarray
     ) -> None:
-        simulations, layout, skip = self._batch, self.layout, self.frame_skip
+        (simulations, data), layout, skip = self._batch(), self.layout, self.frame_skip
         n, length = controls.shape[:2]
         simulations.state[:n], simulations.warning[:n] = rows[:, : layout.n_state], 0
         records: dict[Any, np.ndarray] = {
@@ -228,8 +204,8 @@ class Simulator:
             ends = records[name][:, skip - 1 :: skip]
             after[..., layout.columns[name]] = ends.reshape(n, length, ends[0, 0].size)
         for index in range(n if self.needs_forces else 0):
-            mujoco.mj_rnePostConstraint(self.model, simulations.get_data(index, self._data))
-            after[index, 0, layout.columns["cfrc_ext"]] = self._data.cfrc_ext.reshape(-1)
+            mujoco.mj_rnePostConstraint(self.model, simulations.get_data(index, data))
+            after[index, 0, layout.columns["cfrc_ext"]] = data.cfrc_ext.reshape(-1)
         counts = simulations.warning[:n, :, 1]
         if counts.any():
             kinds = mujoco.mjtWarning
@@ -241,6 +217,11 @@ class Simulator:
             n_sound[stopped] = (bits == bits[:, -1:]).all(axis=2).argmax(axis=1)
         if failed is not None:
             after[failed], n_sound[failed] = rows[failed, None], 0
+
+
+def end_threads(simulator_id: int) -> None:
+    """Free the simulations of the ``Simulator`` with that ``id``. Its next rollout makes more."""
+    _BATCHES.pop((os.getpid(), simulator_id), None)
 
 
 def _warn(cause: str) -> None:

@@ -117,5 +117,5 @@ class StockRobot(NativeRobot, Adapter):
                 return False
             if terminated or truncated:
                 break
-        self._simulator.close()
+        self.close()
         return True
