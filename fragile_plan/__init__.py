@@ -1,42 +1,55 @@
 """Fractal Monte Carlo: plan in any simulator, minimise any function, learn from the swarm."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from fragile_plan.bounds import Bounds
-from fragile_plan.control.step_swarm import Decision, StepSwarm
-from fragile_plan.envs.base import Environment
-from fragile_plan.envs.check import check_env
-from fragile_plan.envs.compiled import CompiledEnvironment
-from fragile_plan.envs.dynamics import Dynamics
-from fragile_plan.envs.function import Function
-from fragile_plan.envs.make import make_env
-from fragile_plan.envs.parallel import ParallelEnv, RayEnv
-from fragile_plan.envs.robots.dynamics import MujocoDynamics
-from fragile_plan.errors import (
-    FileFormatError,
-    FragilePlanError,
-    InexactEnvironmentError,
-    WorkerError,
-)
+from fragile_plan import _aliases
+from fragile_plan.bounds import Bounds as Bounds
+from fragile_plan.control.step_swarm import Decision as Decision
+from fragile_plan.control.step_swarm import StepSwarm as StepSwarm
+from fragile_plan.envs.base import Environment as Environment
+from fragile_plan.envs.check import check_env as check_env
+from fragile_plan.envs.compiled import CompiledEnvironment as CompiledEnvironment
+from fragile_plan.envs.dynamics import Dynamics as Dynamics
+from fragile_plan.envs.function import Function as Function
+from fragile_plan.envs.make import make_env as make_env
+from fragile_plan.envs.parallel import ParallelEnv as ParallelEnv
+from fragile_plan.envs.parallel import RayEnv as RayEnv
+from fragile_plan.envs.robots.dynamics import MujocoDynamics as MujocoDynamics
+from fragile_plan.errors import FileFormatError as FileFormatError
+from fragile_plan.errors import FragilePlanError as FragilePlanError
+from fragile_plan.errors import InexactEnvironmentError as InexactEnvironmentError
+from fragile_plan.errors import WorkerError as WorkerError
 from fragile_plan.files.moved import keep_old_names as _keep_old_names
-from fragile_plan.models.base import Model
-from fragile_plan.models.continuous import ContinuousUniform, NormalContinuous
-from fragile_plan.models.discrete import BinarySwap, DiscreteUniform
-from fragile_plan.models.dt import ConstantDt, GaussianDt, UniformDt
-from fragile_plan.models.policy import PolicyModel
-from fragile_plan.population.walkers import StepWalkers, Walkers
-from fragile_plan.root_models import FollowBestModel, MajorityDiscreteModel, RootModel
-from fragile_plan.runs.callbacks import Callback, Checkpoint
-from fragile_plan.runs.result import Result
-from fragile_plan.search.swarm import Swarm
-from fragile_plan.states import StatesEnv, StatesModel, StatesWalkers
-from fragile_plan.version import __version__
+from fragile_plan.models.base import Model as Model
+from fragile_plan.models.continuous import ContinuousUniform as ContinuousUniform
+from fragile_plan.models.continuous import NormalContinuous as NormalContinuous
+from fragile_plan.models.discrete import BinarySwap as BinarySwap
+from fragile_plan.models.discrete import DiscreteUniform as DiscreteUniform
+from fragile_plan.models.dt import ConstantDt as ConstantDt
+from fragile_plan.models.dt import GaussianDt as GaussianDt
+from fragile_plan.models.dt import UniformDt as UniformDt
+from fragile_plan.models.policy import PolicyModel as PolicyModel
+from fragile_plan.population.walkers import StepWalkers as StepWalkers
+from fragile_plan.population.walkers import Walkers as Walkers
+from fragile_plan.root_models import FollowBestModel as FollowBestModel
+from fragile_plan.root_models import MajorityDiscreteModel as MajorityDiscreteModel
+from fragile_plan.root_models import RootModel as RootModel
+from fragile_plan.runs.callbacks import Callback as Callback
+from fragile_plan.runs.callbacks import Checkpoint as Checkpoint
+from fragile_plan.runs.result import Result as Result
+from fragile_plan.search.swarm import Swarm as Swarm
+from fragile_plan.states import StatesEnv as StatesEnv
+from fragile_plan.states import StatesModel as StatesModel
+from fragile_plan.states import StatesWalkers as StatesWalkers
+from fragile_plan.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from fragile_plan.islands.islands import Islands
-    from fragile_plan.learning import ExpertIteration
-    from fragile_plan.optimize import FunctionMapper, MinimizerWrapper, minimize, scipy_method
+    from fragile_plan.islands import Islands as Islands
+    from fragile_plan.learning import ExpertIteration as ExpertIteration
+    from fragile_plan.optimize import FunctionMapper as FunctionMapper
+    from fragile_plan.optimize import MinimizerWrapper as MinimizerWrapper
+    from fragile_plan.optimize import minimize as minimize
+    from fragile_plan.optimize import scipy_method as scipy_method
 
 _keep_old_names()
 
@@ -46,62 +59,11 @@ _LAZY = {
     "MinimizerWrapper": "optimize",
     "minimize": "optimize",
     "scipy_method": "optimize",
-    "Islands": "islands.islands",
+    "Islands": "islands",
     "ExpertIteration": "learning",
 }
-
-__all__ = [
-    "BinarySwap",
-    "Bounds",
-    "Callback",
-    "Checkpoint",
-    "CompiledEnvironment",
-    "ConstantDt",
-    "ContinuousUniform",
-    "Decision",
-    "DiscreteUniform",
-    "Dynamics",
-    "Environment",
-    "ExpertIteration",
-    "FileFormatError",
-    "FollowBestModel",
-    "FragilePlanError",
-    "Function",
-    "FunctionMapper",
-    "GaussianDt",
-    "InexactEnvironmentError",
-    "Islands",
-    "MajorityDiscreteModel",
-    "MinimizerWrapper",
-    "Model",
-    "MujocoDynamics",
-    "NormalContinuous",
-    "ParallelEnv",
-    "PolicyModel",
-    "RayEnv",
-    "Result",
-    "RootModel",
-    "StatesEnv",
-    "StatesModel",
-    "StatesWalkers",
-    "StepSwarm",
-    "StepWalkers",
-    "Swarm",
-    "UniformDt",
-    "Walkers",
-    "WorkerError",
-    "__version__",
-    "check_env",
-    "make_env",
-    "minimize",
-    "scipy_method",
-]
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _LAZY:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)
+__all__ = _aliases.public_names(globals(), *_LAZY, "__version__")
+__getattr__ = _aliases.on_demand(__name__, _LAZY)
 
 
 def __dir__() -> list[str]:

@@ -18,10 +18,8 @@ def _is_number(value: object) -> bool:
 
 def check_int(name: str, value: Any, minimum: int = 1, maximum: float = math.inf) -> int:
     """Accept a whole number in [``minimum``, ``maximum``], ``1e6`` included."""
-    whole = _is_number(value) and (
-        isinstance(value, numbers.Integral) or (math.isfinite(value) and value == int(value))
-    )
-    if not whole or value < minimum:
+    finite = _is_number(value) and (isinstance(value, numbers.Integral) or math.isfinite(value))
+    if not finite or value != int(value) or value < minimum:
         raise InvalidValueError(f"{name}={value!r}: use a whole number of at least {minimum}.")
     if value > maximum:
         raise InvalidValueError(f"{name}={value!r} is past its limit: use at most {maximum:,}.")
@@ -56,14 +54,12 @@ def check_bool(name: str, value: Any) -> bool:
 
 
 def check_callable(name: str, value: Any) -> Any:
-    """Accept anything that can be called."""
     if not callable(value):
         raise InvalidValueError(f"{name}={value!r}: pass a function.")
     return value
 
 
 def check_choice(name: str, value: Any, choices: Iterable[str]) -> str:
-    """Accept one of the strings in ``choices``."""
     known = list(choices)
     if not isinstance(value, str) or value not in known:
         raise InvalidValueError(f"{name}={value!r} is unknown. {suggest(value, known)}")
@@ -78,7 +74,6 @@ def check_seed(seed: Any) -> int:
 
 
 def check_option_names(owner: str, given: Iterable[str], known: Iterable[str]) -> None:
-    """Refuse the first name in ``given`` that ``owner`` does not have."""
     names = sorted(known)
     for name in given:
         if name not in names:
@@ -97,6 +92,5 @@ def bad_return(env_name: str, reward: float, action: Any) -> InvalidValueError:
 
 
 def suggest(value: object, known: list[str]) -> str:
-    """Return a sentence with the known name nearest to ``value``, or else with all of them."""
     close = difflib.get_close_matches(str(value), known, n=1)
     return f"Did you mean {close[0]!r}?" if close else f"Use one of: {', '.join(known)}."

@@ -44,7 +44,6 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
 
 
 def missing_extra(package: str, extra: str, purpose: str) -> MissingExtraError:
-    """Return the error that tells the user to install ``extra``."""
     return MissingExtraError(f"{purpose} needs {package}. {how_to_install(extra)}")
 
 

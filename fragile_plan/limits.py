@@ -36,7 +36,6 @@ def _words(path: Path) -> list[str]:
 
 
 def _groups(controller: str) -> Iterator[Path]:
-    """Yield the folders of the control groups whose limits bind this process."""
     for line in _words(_OWN_GROUPS):
         controllers, _, path = line.partition(":")[2].partition(":")
         if path and (not controllers or controller in controllers.split(",")):
@@ -69,7 +68,6 @@ def free_memory() -> int:
 
 
 def check_memory(name: str, count: int, each: int, where: str = "", fix: str = "") -> None:
-    """Refuse the option ``name`` if ``count`` things of ``each`` bytes do not fit in memory."""
     if count * each > (free := free_memory()):
         raise InvalidValueError(
             f"{name}={count} needs about {count * each / 1e9:,.1f} GB{where}, and "

@@ -54,7 +54,6 @@ class MajorityDiscreteModel(RootModel):
 
 
 def make_root_model(given: Any) -> RootModel:
-    """Return ``given``, what it builds if it is a class or function, or the default for None."""
     if given is None:
         return FollowBestModel()
     built = given() if callable(given) and not isinstance(given, RootModel) else given
@@ -66,6 +65,5 @@ def make_root_model(given: Any) -> RootModel:
 
 
 def living_or_all(walkers: StepWalkers) -> np.ndarray:
-    """Return the indices of the living walkers, or of all if none lives."""
     living = np.flatnonzero(~walkers.env_states.per_walker("oobs").astype(bool))
     return living if len(living) else np.arange(walkers.n_walkers)

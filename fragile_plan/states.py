@@ -68,11 +68,8 @@ class States(judo.States):
         described = self.params_to_arrays(state_dict or {}, batch_size)
         given = described | arrays
         # The standard fields come first, in one order, whichever of them were given.
-        standard = {
-            name: given[name] if name in given else np.full(batch_size, value)
-            for name, value in self._neutral.items()
-        }
-        self.update(standard | given)
+        missing = {k: np.full(batch_size, v) for k, v in self._neutral.items() if k not in given}
+        self.update(self._neutral | missing | given)
 
     def __setattr__(self, name: str, value: Any) -> None:
         self.update({name: value})
@@ -98,12 +95,10 @@ class States(judo.States):
     __hash__ = object.__hash__
 
     def items(self) -> Iterator[tuple[str, np.ndarray]]:
-        """Yield each field's name and array."""
         held = vars(self)
         return ((name, held[name]) for name in self._names)
 
     def get(self, key: str, default: Any = None) -> Any:
-        """Return a field, or ``default`` if there is none of that name."""
         return vars(self)[key] if key in self._names else default
 
     def update(self, other: "States | Mapping[str, Any] | None" = None, **fields: Any) -> None:
@@ -171,10 +166,8 @@ class States(judo.States):
     def merge_states(cls, states: Iterable[Self]) -> Self:
         """Join batches that have the same fields."""
         parts = list(states)
-        fields = {
-            name: np.concatenate([part.per_walker(name) for part in parts])
-            for name in parts[0]._names
-        }
+        names = parts[0]._names
+        fields = {name: np.concatenate([part.per_walker(name) for part in parts]) for name in names}
         return parts[0]._of(sum(part.n for part in parts), fields)
 
     def get_params_dict(self) -> StateDict:

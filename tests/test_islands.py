@@ -6,7 +6,7 @@ import pytest
 
 from fragile_plan import Function, Islands, Result, Swarm
 from fragile_plan.errors import InvalidValueError
-from fragile_plan.islands.exchange import PlanningIsland
+from fragile_plan.islands import PlanningIsland
 from tests.envs.faulty import Faulty, StubbornError, arm, struck
 from tests.ray_cluster import ray_cluster  # noqa: F401
 

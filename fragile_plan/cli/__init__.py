@@ -8,26 +8,20 @@ import click
 from fragile_plan.errors import FragilePlanError
 from fragile_plan.version import __version__
 
-# Each command's module is imported only when it is used.
-_MODULES = {
-    "play": "planning",
-    "search": "planning",
-    "minimize": "minimize",
-    "replay": "planning",
-    "check": "planning",
-    "collect": "collect",
-    "train": "train",
-}
+_COMMANDS = ("play", "search", "minimize", "replay", "check", "collect", "train")
+# The others have a module of their own name. Each is imported only when it is used.
+_IN_PLANNING = ("play", "search", "replay", "check")
 
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_MODULES)
+        return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _MODULES:
+        if cmd_name not in _COMMANDS:
             return None
-        return getattr(importlib.import_module(f"{__name__}.{_MODULES[cmd_name]}"), cmd_name)
+        module = "planning" if cmd_name in _IN_PLANNING else cmd_name
+        return getattr(importlib.import_module(f"{__name__}.{module}"), cmd_name)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

@@ -67,9 +67,8 @@ def collect(
         common.check_writable(out)
         writer = None if minari is None else MinariWriter(minari, built)
         folder = Path(f"{out or str(minari).replace('/', '-')}.plans")
-        job = json.dumps(
-            {"env": env, "env_options": env_options, "options": options}, sort_keys=True
-        )
+        asked = {"env": env, "env_options": env_options, "options": options}
+        job = json.dumps(asked, sort_keys=True)
         _claim(folder, job)
         paths = {seed: folder / f"{seed}.fmc" for seed in seeds}
         missing = [seed for seed in seeds if not paths[seed].exists()]
@@ -84,9 +83,8 @@ def collect(
                 for number in missing:
                     keep(_play(built, number, options))
             else:
-                with closing(
-                    worker_pool(workers, len(missing), (make_env, built), math.inf)
-                ) as pool:
+                pool = worker_pool(workers, len(missing), (make_env, built), math.inf)
+                with closing(pool):
                     pool.map([(_play, n, options) for n in missing], [1] * len(missing), keep)
         results = [Result.load(path) for path in paths.values()]
         if out is not None:
@@ -95,9 +93,8 @@ def collect(
             writer.write(_replayed(results, built), f"Played by fragile_plan's StepSwarm: {job}")
     figures = {"n_episodes": len(results), "n_played": len(missing)}
     figures["n_steps"] = sum(int(result.dts.sum()) for result in results)
-    common.report(
-        figures | {"reward": math.fsum(r.reward for r in results) / len(results)}, as_json
-    )
+    reward = math.fsum(result.reward for result in results) / len(results)
+    common.report(figures | {"reward": reward}, as_json)
 
 
 def _claim(folder: Path, job: str) -> None:

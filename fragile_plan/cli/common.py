@@ -61,7 +61,6 @@ def number_option(flag: str, help: str) -> Decorator:
 
 
 def options(*decorators: Decorator) -> Decorator:
-    """Combine options into one decorator that keeps their order."""
 
     def apply(command: Any) -> Any:
         for decorator in reversed(decorators):
@@ -120,7 +119,6 @@ def named_env(env: str) -> Any:
 
 
 def given(values: dict[str, Any]) -> dict[str, Any]:
-    """Return the options that were typed."""
     return {name: value for name, value in values.items() if value is not None}
 
 
@@ -151,7 +149,6 @@ def check_writable(path: Path | None) -> None:
 
 
 def report(figures: dict[str, Any], as_json: bool) -> None:
-    """Print ``figures`` to standard output, one to a line or as strict JSON."""
     if as_json:
         click.echo(strict_json(figures))
         return

@@ -66,7 +66,6 @@ def _imported(option: str, text: str) -> Any:
 def _make(
     name: str, dims: int | None, bounds: tuple[str, ...], jac: bool, vectorized: bool
 ) -> Function:
-    """Return the function that the command line describes."""
     if ":" not in name:
         known = _built_in(name, dims or (len(bounds) if len(bounds) > 1 else None))
         if bounds:

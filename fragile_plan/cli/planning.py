@@ -32,9 +32,7 @@ _run_options = common.options(
     common.number_option("--reward-limit", "Stop on reaching this reward."),
     common.number_option("--reward-scale", "The power of the virtual reward's return term."),
     common.number_option("--distance-scale", "The power of its distance term."),
-    common.pairs_option(
-        "--option", "more", "Any other option of the class, such as niching=False."
-    ),
+    common.pairs_option("--option", "more", "Any other option of the class: niching=False, say."),
     _env_options,
     common.workers_option,
     common.number_option("--threads", "Threads that step MuJoCo. By default, one for each core."),

@@ -164,7 +164,6 @@ class Decoder:
         self._values: list[Any] = []
 
     def decode(self, nodes: list[list[Any]], root: Any) -> Any:
-        """Return the value that ``root`` stands for."""
         for node in nodes:
             self._values.append(self._build(*node))
         if self._left:

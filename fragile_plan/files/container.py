@@ -14,7 +14,7 @@ import struct
 import time
 import warnings
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -34,6 +34,8 @@ _DIGEST_SIZE = 32
 _BLOCK_SIZE = 1 << 20
 # Seconds between tries to replace a file. Virus scanners and viewers hold one only briefly.
 _PAUSES = (0.01, 0.1, None)
+Content = dict[str, Any]
+Migration = Callable[[Content], Content]
 
 
 class _InUseError(PermissionError):
@@ -201,3 +203,38 @@ def _newer(path: PathLike, found: str, newest: int) -> FileFormatError:
         f"{path} is from a newer release: it has {found}, and this one reads up to {newest}. "
         "Upgrade: in a newer copy of the source, run: pip install ."
     )
+
+
+class Format:
+    """Writes the newest version of one kind of file, and reads every version as the newest.
+
+    Args:
+        kind: The name in the file's header.
+        *migrations: The first turns the content of version 1 into that of version 2, and so on.
+    """
+
+    def __init__(self, kind: str, *migrations: Migration) -> None:
+        self.kind, self.version, self._migrations = kind, len(migrations) + 1, migrations
+
+    def write(self, path: PathLike, content: Content) -> None:
+        write_container(path, self.kind, self.version, content)
+
+    def read(self, path: PathLike, allow_pickle: bool = False) -> Content:
+        version, content = read_container(
+            path, self.kind, newest_version=self.version, allow_pickle=allow_pickle
+        )
+        with self.unpacking(path):
+            content = {**content}
+            for migrate in self._migrations[version - 1 :]:
+                content = migrate(content)
+        return content
+
+    @contextlib.contextmanager
+    def unpacking(self, path: PathLike) -> Iterator[None]:
+        """Blame the file for content that lacks a part, or has one of the wrong type."""
+        try:
+            yield
+        except FragilePlanError:
+            raise
+        except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
+            raise FileFormatError(f"{path} does not hold a whole {self.kind}: {error!r}") from error

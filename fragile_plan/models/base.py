@@ -106,7 +106,6 @@ class KeyedModel(Model):
         walkers_states: StatesWalkers | None = None,
         rng: np.random.Generator | None = None,
     ) -> StatesModel:
-        """Return a move for each walker of the states given."""
         given = [s.n for s in (env_states, model_states, walkers_states) if s is not None]
         moves = StatesModel(max(given, default=1), self.get_params_dict())
         for name, blank in moves.items():

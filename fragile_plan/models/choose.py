@@ -7,24 +7,18 @@ from gymnasium import spaces
 
 from fragile_plan.envs.actions import ActionFormat
 from fragile_plan.errors import InvalidValueError
+from fragile_plan.models import discrete
 from fragile_plan.models.base import KeyedModel, Model
 from fragile_plan.models.continuous import ContinuousUniform, CorrelatedContinuous, NormalContinuous
-from fragile_plan.models.discrete import (
-    DISCRETE_SPACES,
-    DiscreteUniform,
-    HeldDiscrete,
-    SpreadDiscrete,
-)
-from fragile_plan.models.joint import JointModel
 from fragile_plan.models.modules import is_module
 from fragile_plan.models.policy import PolicyModel
+from fragile_plan.states import StateDict, StatesEnv, StatesModel
 
 # More whole numbers than this are taken to be a picture.
 LARGEST_BOARD = 1024
 
 
 def make_model(model: Any, env: Any, hold_actions: bool) -> Model:
-    """Return ``model``, what it builds from ``env`` if it is a function, or a default for None."""
     if model is None:
         return _default_model(env, env.action_space, hold_actions)
     built = model
@@ -33,9 +27,8 @@ def make_model(model: Any, env: Any, hold_actions: bool) -> Model:
     elif callable(model) and not isinstance(model, Model):
         built = model(env)
     if isinstance(built, PolicyModel):
-        built.vary_with(
-            _default_model(env, env.action_space, True), ActionFormat(env.action_space, env.name)
-        )
+        space = env.action_space
+        built.vary_with(_default_model(env, space, True), ActionFormat(space, env.name))
     if not isinstance(built, Model):
         raise InvalidValueError(
             f"model={built!r}: pass a Model, or a function from the environment to one. "
@@ -65,22 +58,18 @@ def _is_symbolic(space: Any) -> bool:
 def _default_model(env: Any, space: Any, hold_actions: bool) -> KeyedModel:
     if isinstance(space, spaces.Dict | spaces.Tuple):
         rows = ActionFormat(space, env.name)
-        kinds: Any = (rows.whole, np.int64), (~rows.whole, np.float64)
-        boxes = [
-            (
-                axes,
-                spaces.Box(rows.low[axes].astype(kind), rows.high[axes].astype(kind), dtype=kind),
-            )
-            for axes, kind in kinds
-            if axes.any()
-        ]
-        return JointModel(rows, [(a, _default_model(env, box, hold_actions)) for a, box in boxes])
+        parts = []
+        for axes, kind in ((rows.whole, np.int64), (~rows.whole, np.float64)):
+            if axes.any():
+                box = spaces.Box(*(x[axes].astype(kind) for x in (rows.low, rows.high)), dtype=kind)
+                parts.append((axes, _default_model(env, box, hold_actions)))
+        return JointModel(rows, parts)
     if isinstance(space, spaces.Box) and space.dtype.kind in "iu":
         space = _as_choices(space, env.name)
     if hold_actions and is_puzzle(env):
-        return SpreadDiscrete(space)
-    if isinstance(space, DISCRETE_SPACES):
-        return HeldDiscrete(space) if hold_actions else DiscreteUniform(space)
+        return discrete.SpreadDiscrete(space)
+    if isinstance(space, discrete.DISCRETE_SPACES):
+        return discrete.HeldDiscrete(space) if hold_actions else discrete.DiscreteUniform(space)
     if isinstance(space, spaces.Box):
         if hold_actions:
             return CorrelatedContinuous(space)
@@ -99,3 +88,21 @@ def _as_choices(box: spaces.Box, env_name: str) -> spaces.MultiDiscrete:
         )
     low, high = box.low.astype(np.int64), box.high.astype(np.int64)
     return spaces.MultiDiscrete(high - low + 1, start=low)
+
+
+class JointModel(KeyedModel):
+    """Fills flat rows of actions from one model for the whole numbers and one for the rest."""
+
+    def __init__(self, actions: ActionFormat, parts: list[tuple[np.ndarray, KeyedModel]]) -> None:
+        self.space, self.arguments, self._actions, self._parts = actions.space, {}, actions, parts
+
+    def get_params_dict(self) -> StateDict:
+        fields = {k: v for _, model in self._parts for k, v in model.get_params_dict().items()}
+        return fields | {"actions": {"dtype": self._actions.dtype, "size": self._actions.shape}}
+
+    def _draw(self, key: int, env_states: StatesEnv | None, moves: StatesModel) -> None:
+        for stream, (axes, model) in enumerate(self._parts):
+            own = moves.actions[:, axes].astype(model.get_params_dict()["actions"]["dtype"], "C")
+            part = StatesModel._of(moves.n, dict(moves.items()) | {"actions": own})
+            model._draw(int(np.random.default_rng([key, stream]).integers(2**63)), env_states, part)
+            moves.actions[:, axes] = own

@@ -64,9 +64,8 @@ class DiscreteUniform(KeyedModel):
 
     def _draw_any(self, key: int, moves: StatesModel) -> None:
         if self._shape:
-            draws = np.random.default_rng(key).integers(
-                self._counts, size=(moves.n, len(self._counts))
-            )
+            size = moves.n, len(self._counts)
+            draws = np.random.default_rng(key).integers(self._counts, size=size)
             moves.actions[...] = (self._starts + draws).reshape(moves.actions.shape)
         else:
             draw_discrete(key, self._start, self._count, moves.actions)
@@ -77,7 +76,6 @@ class HeldDiscrete(DiscreteUniform):
 
     @property
     def limits(self) -> tuple[np.ndarray, np.ndarray]:
-        """The least and the greatest action on each axis."""
         return self._starts, self._starts + self._counts - 1
 
     def get_params_dict(self) -> StateDict:

@@ -32,7 +32,6 @@ _COMPRESSED = b"z"  # No pickle starts with it.
 
 
 def import_ray() -> ModuleType:
-    """Import Ray, or say how to install it."""
     return import_extra("ray", "ray", "Running on Ray")
 
 
@@ -103,7 +102,6 @@ def connect() -> ModuleType:
 
 
 def cluster_cores() -> int:
-    """Return the number of CPUs in the cluster."""
     return max(1, int(connect().cluster_resources().get("CPU", 1)))
 
 

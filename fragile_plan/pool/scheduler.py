@@ -49,7 +49,6 @@ class Worker(Protocol):
 
 
 def check_timeout(timeout: Any) -> float | None:
-    """Accept None, infinity or a positive number of seconds."""
     if timeout is None or (isinstance(timeout, float) and timeout == math.inf):
         return timeout
     return check_float("timeout", timeout, above=0)

@@ -73,7 +73,6 @@ class WorkerTracebackError(Exception):
 
 
 def open_reply(reply: bytes) -> Any:
-    """Return what a task returned, or raise what it raised."""
     value, worker_traceback = pickle.loads(reply)
     if worker_traceback is None:
         return value
@@ -126,7 +125,6 @@ class Server:
             return self._dump((self._forms(error), traceback.format_exc()))
 
     def close(self) -> None:
-        """Let the resident release what it holds."""
         gc.unfreeze()
         if self._resident is not None:
             self._resident.close()
@@ -141,11 +139,9 @@ class Server:
         cls = type(error)
         whole = _WithoutInit(cls, error.args, vars(error))
         # Built-in exceptions such as OSError keep fields that only their own pickling restores.
-        own_pickling = (
-            cls.__reduce__ is not BaseException.__reduce__ or cls.__module__ == "builtins"
-        )
+        own_way = cls.__reduce__ is not BaseException.__reduce__ or cls.__module__ == "builtins"
         forms = []
-        for form in (*[error] * own_pickling, whole, _WithoutInit(cls, (str(error),), {})):
+        for form in (*[error] * own_way, whole, _WithoutInit(cls, (str(error),), {})):
             with contextlib.suppress(Exception):  # The next form holds less.
                 forms.append(self._dump(form))
         return forms

@@ -37,7 +37,6 @@ class BestPath:
 
     @property
     def has_finished(self) -> bool:
-        """Whether any path has ended its episode alive."""
         return self._ends[_FINISHED] is not None
 
     @staticmethod
@@ -51,7 +50,6 @@ class BestPath:
         )
 
     def offer_one(self, walkers: Walkers, index: int) -> None:
-        """Consider one walker for the best return, if it is alive and that is finite."""
         if not walkers.env_states.oobs[index] and np.isfinite(walkers.states.cum_rewards[index]):
             self.offer(walkers, index, -1, -1)
 
@@ -92,7 +90,6 @@ class BestPath:
         return (highest, self.nodes.item(_HIGHEST)) if highest else (self._root, 0)
 
     def state_dict(self, pack: Any) -> dict[str, Any]:
-        """Return the records as plain values, with simulator states through ``pack``."""
         ends = [
             end and [end.merit, end.steps, pack(end.state), end.observation]
             for end in (self._root, *self._ends)
@@ -100,7 +97,6 @@ class BestPath:
         return {"nodes": self.nodes.copy(), "ends": ends}
 
     def load_state_dict(self, state: dict[str, Any], unpack: Any) -> None:
-        """Undo ``state_dict``."""
         self.nodes = np.array(state["nodes"], dtype=np.int64)
         self._root, *self._ends = (
             end and PathEnd(end[0], end[1], unpack(end[2]), end[3]) for end in state["ends"]

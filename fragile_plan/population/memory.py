@@ -13,7 +13,6 @@ _SURELY_FITS = 2**22
 
 
 def check_fits(env: Environment, walker: Population, n_walkers: int, backtrack: bool) -> None:
-    """Raise if ``n_walkers`` like the one ``walker`` need more memory than is free."""
     row_bytes = sum(array.nbytes for part in walker for _, array in part.items())
     # Cloning needs a second buffer, a step a third, and backtracking keeps snapshots.
     copies = 12 if backtrack else 3
@@ -27,6 +26,5 @@ def check_fits(env: Environment, walker: Population, n_walkers: int, backtrack: 
 
 
 def check_bytes(env_name: str, n_walkers: int, each: int) -> None:
-    """Raise if ``n_walkers`` of ``each`` bytes need more memory than is free."""
     fix = " walkers, or a smaller samples_per_step"
     check_memory("n_walkers", n_walkers, each, f" on {env_name}", fix)

@@ -128,12 +128,9 @@ class Niching(Fractal):
         power = contest.reward_scale * (_GREED_WHERE_LIVING_COSTS if contest.living_costs else 1.0)
         if self._distance is not None:
             return super()._measure(contest)[0], power
-        ranks, contest.record.distances[...] = distances.niche_scores(
-            self._points(contest),
-            contest.merits,
-            contest.spent,
-            contest.group,
-            contest.record.compas_dist,
+        record = contest.record
+        ranks, record.distances[...] = distances.niche_scores(
+            self._points(contest), contest.merits, contest.spent, contest.group, record.compas_dist
         )
         return ranks, power
 
@@ -155,6 +152,5 @@ class Sparing(Selection):
 
 
 def shield(rows: np.ndarray, ancestors: np.ndarray, record: StatesWalkers) -> None:
-    """Keep the walkers at ``rows`` from cloning."""
     ancestors[rows] = rows
     record.will_clone[rows], record.clone_probs[rows] = False, 0.0

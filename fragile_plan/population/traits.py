@@ -29,7 +29,6 @@ class Traits:
 
     @property
     def always_paid(self) -> bool:
-        """Whether every move so far has gained reward."""
         return self.n_gains == self.n_moves
 
     @property
@@ -49,5 +48,4 @@ class Traits:
         vars(self).update(vars(Traits(self.puzzle)))
 
     def described(self) -> dict[str, bool]:
-        """Return the findings, as a ``Result`` shows them."""
         return {name: value for name, value in vars(self).items() if isinstance(value, bool)}

@@ -84,7 +84,6 @@ class Tree:
         return lines[places] == fork
 
     def has_room(self, n_nodes: int) -> bool:
-        """Whether ``n_nodes`` more fit without growing the arrays."""
         return self._size + n_nodes <= len(self._parents)
 
     def reserve(self, n_nodes: int) -> None:
@@ -155,11 +154,9 @@ class Tree:
         return renamed
 
     def state_dict(self) -> dict[str, Any]:
-        """Return a copy of the arrays."""
         return {name: getattr(self, name).copy() for name in _COLUMNS}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Undo ``state_dict``."""
         self._size = size = len(state["parents"])
         for name in _COLUMNS:
             column = np.array(state[name])

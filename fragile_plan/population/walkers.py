@@ -34,16 +34,13 @@ class Population(NamedTuple):
     model_states: StatesModel
 
     def take(self, rows: np.ndarray) -> "Population":
-        """Return a copy of the walkers at ``rows``."""
         return Population(*(part.take(rows) for part in self))
 
     def put(self, rows: Any, other: "Population") -> None:
-        """Write the walkers of ``other`` over those at ``rows``."""
         for held, new in zip(self, other, strict=True):
             held.put(rows, new)
 
     def copy(self) -> "Population":
-        """Return a copy."""
         return Population(*(part.copy() for part in self))
 
 
@@ -109,13 +106,8 @@ class Walkers:
         self.selection: Selection = rule(self.n_rivals, self.scale_observs, distance_function)
         self.epoch = 0
         self._seed = checks.check_seed(seed)
-        self.set_population(
-            Population(
-                StatesWalkers(n_walkers, extra_fields),
-                StatesEnv(n_walkers, env_state_params),
-                StatesModel(n_walkers, model_state_params),
-            )
-        )
+        states, env = StatesWalkers(n_walkers, extra_fields), StatesEnv(n_walkers, env_state_params)
+        self.set_population(Population(states, env, StatesModel(n_walkers, model_state_params)))
 
     def __len__(self) -> int:
         return self.n_walkers
@@ -151,7 +143,6 @@ class Walkers:
         self.standardise_fields()
 
     def new_population(self, env_states: StatesEnv, model_fields: StateDict) -> Population:
-        """Return walkers that start at ``env_states``, for a model that has ``model_fields``."""
         states, moves = StatesWalkers(env_states.n), StatesModel(env_states.n, model_fields)
         if not self.accumulate_rewards:
             states.cum_rewards[...] = env_states.rewards
@@ -167,9 +158,8 @@ class Walkers:
 
     def clone_from(self, population: Population) -> None:
         """Adopt as many other walkers, but keep the fields that are never cloned."""
-        for owner, held, new in zip(
-            ("env", "model"), self.population[1:], population[1:], strict=True
-        ):
+        for owner in ("env", "model"):
+            held, new = (getattr(each, f"{owner}_states") for each in (self, population))
             new.update({name: held[name] for name in self.ignore_clone[owner] if name in held})
         self.set_population(population)
 
@@ -229,7 +219,6 @@ class Walkers:
         self.select_by(self.selection, key, outlook)
 
     def select_by(self, selection: Selection, key: int | None, outlook: np.ndarray | None) -> None:
-        """``balance`` by any rule."""
         if key is None:
             key = make_key(self._seed, self.epoch)
         self.standardise_fields()
@@ -324,10 +313,8 @@ class StepWalkers(Walkers):
     def set_population(self, population: Population, n_groups: int = 1) -> None:
         states, _, moves = population
         if "init_actions" not in states:
-            states.update(
-                init_actions=np.zeros_like(moves.per_walker("actions")),
-                init_dts=np.ones(states.n, dtype=np.int64),
-            )
+            actions = np.zeros_like(moves.per_walker("actions"))
+            states.update(init_actions=actions, init_dts=np.ones(states.n, dtype=np.int64))
         super().set_population(population, n_groups)
 
     def read_first_moves(self, tree: Tree, discount: float | None = None) -> np.ndarray:

@@ -24,7 +24,6 @@ _BUILT_IN: dict[str, Any] = {cls.__name__: cls for cls in (*_MODELS, *_PLAIN)}
 
 
 def env_source(env: Environment) -> dict[str, Any] | Environment:
-    """Return the recipe of ``env``, or failing that the environment without its workers."""
     return env.recipe() or env.unwrapped
 
 
@@ -44,7 +43,6 @@ def checked_source(source: Any) -> dict[str, Any] | Environment | Unloaded:
 def write_checkpoint(
     path: PathLike, kind: str, env: Environment, arguments: dict[str, Any], state: dict[str, Any]
 ) -> None:
-    """Save the ``arguments`` that built a run, and its ``state``."""
     content = {
         "env_name": env.name,
         "env": OptionalPickle(env_source(env)),
@@ -99,19 +97,16 @@ def _decode(value: Any, env: Environment) -> Any:
 
 
 def pack_env_states(env: Environment, env_states: StatesEnv) -> dict[str, Any]:
-    """Return a copy of ``env_states`` as plain values."""
     fields = dict(env_states.copy().items())
     return fields | {"states": env.pack_states(fields["states"])}
 
 
 def unpack_env_states(env: Environment, packed: dict[str, Any]) -> StatesEnv:
-    """Undo ``pack_env_states``."""
     fields: dict[str, Any] = packed | {"states": env.unpack_states(packed["states"])}
     return StatesEnv(**fields).copy()
 
 
 def pack_population(env: Environment, population: Population) -> list[dict[str, Any]]:
-    """Return a copy of ``population`` as plain values."""
     states, env_states, moves = population
     own, proposed = dict(states.copy().items()), dict(moves.copy().items())
     return [own, pack_env_states(env, env_states), proposed]

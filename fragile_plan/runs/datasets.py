@@ -65,9 +65,8 @@ class MinariWriter:
                 draft / "data", *self._spaces, self._spec, jpeg_encoding=False
             )
             about = {"algorithm_name": "Fractal Monte Carlo", "description": description}
-            storage.update_metadata(
-                about | {"dataset_id": self._id, "minari_version": minari.__version__}
-            )
+            about |= {"dataset_id": self._id, "minari_version": minari.__version__}
+            storage.update_metadata(about)
             storage.update_episodes(
                 buffer(seed=seed, **{name: _columns(rows) for name, rows in t._asdict().items()})
                 for seed, t in episodes

@@ -6,7 +6,7 @@ content of a checkpoint is ``env_name``, ``env``, ``arguments`` and ``state``.
 
 import numpy as np
 
-from fragile_plan.files.formats import Content, Format, Migration
+from fragile_plan.files.container import Content, Format, Migration
 
 
 def _run_1_to_2(migrate: Migration) -> Migration:
@@ -88,9 +88,8 @@ def _islands_1_to_2(content: Content) -> Content:
     islands, arguments = content["state"]["islands"], content["arguments"]
     for island in islands:
         migrate = _mapper_1_to_2 if "scene" in island["frozen"] else _swarm_1_to_2
-        alone = migrate(
-            content | {"arguments": dict(content["arguments"]), "state": island["frozen"]}
-        )
+        own = {"arguments": dict(content["arguments"]), "state": island["frozen"]}
+        alone = migrate(content | own)
         island["frozen"], island["traits"], arguments = alone["state"], {}, alone["arguments"]
     return content | {"arguments": arguments}
 

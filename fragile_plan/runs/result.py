@@ -155,9 +155,8 @@ class Result:
         source = None if isinstance(self._source, Unloaded) else self._source
         if isinstance(self._start, Unloaded):
             raise InvalidValueError("Saving would lose the start: load with allow_pickle=True.")
-        RESULT.write(
-            path, content | {"env": OptionalPickle(source), "start": OptionalPickle(self._start)}
-        )
+        content |= {"env": OptionalPickle(source), "start": OptionalPickle(self._start)}
+        RESULT.write(path, content)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, allow_pickle: bool = False) -> "Result":
@@ -181,14 +180,7 @@ class Result:
         if not isinstance(other, Result):
             return NotImplemented
         compared = _STORED.keys() - {"seconds", "n_replayed"}
-        return all(
-            np.array_equal(ours, theirs, equal_nan=ours.dtype.kind == "f")
-            if isinstance(ours, np.ndarray) and ours.dtype != object
-            else same(ours, theirs)
-            if isinstance(ours, np.ndarray)
-            else ours == theirs
-            for ours, theirs in ((getattr(self, name), getattr(other, name)) for name in compared)
-        )
+        return all(_equal(getattr(self, name), getattr(other, name)) for name in compared)
 
     def _printed(self) -> dict[str, Any]:
         figures = self.summary()
@@ -204,12 +196,17 @@ class Result:
         return html_summary("Result", self._printed() | self.traits)
 
 
+def _equal(ours: Any, theirs: Any) -> bool:
+    if isinstance(ours, np.ndarray) and ours.dtype != object:
+        return np.array_equal(ours, theirs, equal_nan=ours.dtype.kind == "f")
+    return same(ours, theirs) if isinstance(ours, np.ndarray) else ours == theirs
+
+
 def _format(value: Any) -> str:
     return f"{value:.6g}" if isinstance(value, float) else repr(value)
 
 
 def plain_summary(figures: dict[str, Any]) -> str:
-    """Return ``figures`` as the inside of a ``repr``."""
     return ", ".join(f"{name}={_format(value)}" for name, value in figures.items())
 
 
@@ -223,8 +220,5 @@ def _cell(name: str, value: Any) -> str:
 
 
 def html_summary(title: str, figures: dict[str, Any]) -> str:
-    """Return ``figures`` as a table for Jupyter."""
-    rows = "".join(
-        f"<tr><th>{name}</th><td>{_cell(name, value)}</td></tr>" for name, value in figures.items()
-    )
-    return f"<table><caption>{html.escape(title)}</caption>{rows}</table>"
+    rows = (f"<tr><th>{name}</th><td>{_cell(name, figures[name])}</td></tr>" for name in figures)
+    return f"<table><caption>{html.escape(title)}</caption>{''.join(rows)}</table>"

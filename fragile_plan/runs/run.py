@@ -16,8 +16,8 @@ from fragile_plan.envs.base import Environment
 from fragile_plan.envs.parallel import PooledEnv
 from fragile_plan.envs.workers import with_workers
 from fragile_plan.errors import FileFormatError, InvalidValueError
-from fragile_plan.runs import checkpoint
 from fragile_plan.runs.callbacks import ProgressBar, deferred
+from fragile_plan.runs.checkpoint import env_source, read_checkpoint, write_checkpoint
 from fragile_plan.runs.result import Result, html_summary, plain_summary
 from fragile_plan.runs.settings import Settings, Stops, warn_unused
 
@@ -230,15 +230,13 @@ class Run(ABC):
             env_name=self.env.name,
             history=np.array(self._history + [last] * (self._history[-1:] != [last])),
             traits=self._traits(),
-            _source=checkpoint.env_source(self.env),
+            _source=env_source(self.env),
         )
 
     def _traits(self) -> dict[str, bool]:
-        """Return what the run has found out about its task."""
         return {}
 
     def state_dict(self) -> dict[str, Any]:
-        """Return all that changes during a run, as arrays and plain values."""
         return {
             "epoch": self.epoch,
             "n_samples": self.n_samples,
@@ -250,7 +248,6 @@ class Run(ABC):
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Undo ``state_dict``, on a run built with the same arguments."""
         self.epoch = state["epoch"]
         self._replayed_before = self.env.n_replayed - state["n_replayed"]
         self._seconds, self._stopped_by = state["seconds"], state["stopped_by"]
@@ -265,9 +262,7 @@ class Run(ABC):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a checkpoint, atomically. Callbacks, workers and threads are not part of it."""
-        checkpoint.write_checkpoint(
-            path, self._file_kind, self.env, self._arguments(), self.state_dict()
-        )
+        write_checkpoint(path, self._file_kind, self.env, self._arguments(), self.state_dict())
 
     @classmethod
     def load(
@@ -289,9 +284,7 @@ class Run(ABC):
             **options: ``callbacks``, ``show_pbar``, ``threads``, and your own ``model``,
                 ``critic``, ``distance_function``, ``dt`` or ``root_model``.
         """
-        built, arguments, state = checkpoint.read_checkpoint(
-            path, cls._file_kind, env, allow_pickle, options
-        )
+        built, arguments, state = read_checkpoint(path, cls._file_kind, env, allow_pickle, options)
         arguments = cls._settings_type.without_implied(arguments)
         run = cls(built, **arguments, workers=workers)  # type: ignore[call-arg]
         run._owns_env = built is not env

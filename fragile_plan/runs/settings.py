@@ -8,14 +8,8 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self, TypedDict
 
-from fragile_plan.checks import (
-    check_bool,
-    check_callable,
-    check_choice,
-    check_float,
-    check_int,
-    check_seed,
-)
+from fragile_plan import checks
+from fragile_plan.checks import check_bool, check_callable, check_choice, check_float, check_int
 from fragile_plan.envs.workers import check_workers
 from fragile_plan.errors import InvalidValueError
 from fragile_plan.limits import MAX_COUNT, MAX_RIVALS, MAX_SAMPLES
@@ -105,7 +99,7 @@ class Options(Stops, total=False):
     explore: Annotated[bool | None, _optional(check_bool)]
     cell_function: Annotated[Callable[..., Any] | None, _optional(check_callable)]
     prune_tree: On
-    seed: Annotated[int | None, Option(lambda _, seed: check_seed(seed))]
+    seed: Annotated[int | None, Option(lambda _, seed: checks.check_seed(seed))]
     workers: Annotated[int | Literal["ray"], Option(lambda _, count: check_workers(count), 1)]
     threads: Count
     callbacks: Annotated[Sequence[Any], _optional(_check_callbacks)]
@@ -164,44 +158,32 @@ class Settings:
 
     @classmethod
     def names(cls) -> list[str]:
-        """Return the name of every option."""
         return list(cls._options)
 
     @classmethod
     def without_implied(cls, options: Mapping[str, Any]) -> dict[str, Any]:
         """Return ``options`` less the mechanisms that are only as their preset has them."""
         usual = options.get("preset") != "classic"
-        return {
-            name: value
-            for name, value in options.items()
-            if not (cls._options.get(name) is _MECHANISM and value is usual)
-        }
+        implied = {name for name, option in cls._options.items() if option is _MECHANISM}
+        return {k: v for k, v in options.items() if not (k in implied and v is usual)}
 
     def as_options(self) -> dict[str, Any]:
-        """Return keyword arguments that give these settings."""
         return {name: getattr(self, name) for name in self._options}
 
     def replace(self, **changes: Any) -> Self:
-        """Return these settings with some of them changed."""
         changed = type(self)(**self.as_options() | changes)
         vars(changed)["given"] = self.given | changes.keys()
         return changed
 
     def asked_for(self, names: Iterable[str]) -> list[str]:
         """Return those of ``names`` that the user turned on, or set to other than the default."""
-        return [
-            name
-            for name in names
-            if name in self.given
-            and getattr(self, name) not in (False, self._options[name].default)
-        ]
+        given = {name: getattr(self, name) for name in names if name in self.given}
+        return [name for name in given if given[name] not in (False, self._options[name].default)]
 
     def described(self) -> dict[str, Any]:
         """Return the settings that shape a result as JSON values, with objects by name."""
-        options = self.as_options()
-        for name in ("callbacks", "show_pbar", "workers", "threads"):
-            del options[name]
-        return {name: _describe(value) for name, value in options.items()}
+        idle = ("callbacks", "show_pbar", "workers", "threads")
+        return {name: _describe(getattr(self, name)) for name in self._options if name not in idle}
 
 
 class StepSettings(Settings):

@@ -3,35 +3,23 @@
 They need the ``viz`` extra, and change none of Matplotlib's settings.
 """
 
-from fragile_plan.errors import import_extra
+# ruff: noqa: E402
+from fragile_plan import _aliases, errors
 
-import_extra("matplotlib", "viz", "Plotting")
+errors.import_extra("matplotlib", "viz", "Plotting")
 
-from fragile_plan.viz.animation import animate_walkers  # noqa: E402
-from fragile_plan.viz.landscape import plot_density, plot_landscape, plot_walkers  # noqa: E402
-from fragile_plan.viz.live import Live  # noqa: E402
-from fragile_plan.viz.recording import Recording  # noqa: E402
-from fragile_plan.viz.search import (  # noqa: E402
-    plot_action_weights,
-    plot_histogram,
-    plot_history,
-    plot_places,
-)
-from fragile_plan.viz.training import plot_curriculum, plot_training  # noqa: E402
-from fragile_plan.viz.tree import plot_tree  # noqa: E402
+from fragile_plan.viz.animation import animate_walkers as animate_walkers
+from fragile_plan.viz.landscape import plot_density as plot_density
+from fragile_plan.viz.landscape import plot_landscape as plot_landscape
+from fragile_plan.viz.landscape import plot_walkers as plot_walkers
+from fragile_plan.viz.live import Live as Live
+from fragile_plan.viz.recording import Recording as Recording
+from fragile_plan.viz.search import plot_action_weights as plot_action_weights
+from fragile_plan.viz.search import plot_histogram as plot_histogram
+from fragile_plan.viz.search import plot_history as plot_history
+from fragile_plan.viz.search import plot_places as plot_places
+from fragile_plan.viz.training import plot_curriculum as plot_curriculum
+from fragile_plan.viz.training import plot_training as plot_training
+from fragile_plan.viz.tree import plot_tree as plot_tree
 
-__all__ = [
-    "Live",
-    "Recording",
-    "animate_walkers",
-    "plot_action_weights",
-    "plot_curriculum",
-    "plot_density",
-    "plot_histogram",
-    "plot_history",
-    "plot_landscape",
-    "plot_places",
-    "plot_training",
-    "plot_tree",
-    "plot_walkers",
-]
+__all__ = _aliases.public_names(globals())

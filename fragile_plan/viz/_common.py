@@ -19,7 +19,6 @@ _UNLABELLED = re.compile(r"|None|_nolegend_|_(child|container)\d+")
 
 
 def axes_or_new(ax: Any) -> Axes:
-    """Return ``ax``, or for None the axes of a new figure."""
     if ax is None:
         from matplotlib import pyplot  # Importing it chooses a back end, so only on demand.
 
@@ -45,7 +44,6 @@ def add_legend(ax: Axes, **options: Any) -> None:
 
 
 def walkers_of(run: Any) -> Walkers:
-    """Return the walkers of a swarm."""
     walkers = getattr(run, "walkers", None)
     if not isinstance(walkers, Walkers):
         raise InvalidValueError(
@@ -55,7 +53,6 @@ def walkers_of(run: Any) -> Walkers:
 
 
 def function_of(subject: Any) -> Function | None:
-    """Return the ``Function`` that ``subject`` is or runs on, if any."""
     env = getattr(getattr(subject, "env", subject), "unwrapped", None)
     return env if isinstance(env, Function) else None
 

@@ -45,7 +45,6 @@ class Plane:
         self.labels = [*(f"{entry}[{dim}]" for dim in self.dims), score][:2]
 
     def snapshot(self, run: Any) -> Snapshot:
-        """Return a copy of where the walkers of ``run`` are."""
         walkers = walkers_of(run)
         observs, rewards = walkers.env_states.observs, walkers.states.cum_rewards
         points = np.empty((0, 2))

@@ -12,14 +12,7 @@ from matplotlib.ticker import FuncFormatter
 from fragile_plan.checks import check_bool, check_int
 from fragile_plan.envs.function import start_box
 from fragile_plan.errors import InvalidValueError
-from fragile_plan.viz._common import (
-    BEST,
-    WALKERS,
-    axes_or_new,
-    count_along,
-    function_of,
-    span_of,
-)
+from fragile_plan.viz import _common as common
 from fragile_plan.viz._places import Plane, Snapshot
 from fragile_plan.viz.recording import Recording
 
@@ -42,7 +35,7 @@ def plot_landscape(
         resolution: Points along each axis.
         colorbar: Add a scale of values to a function of two variables.
     """
-    given, function = function, function_of(function)
+    given, function = function, common.function_of(function)
     if function is None:
         raise InvalidValueError(
             f"{given!r:.80} has no landscape: pass a FunctionMapper, or Function(function, bounds)."
@@ -58,12 +51,12 @@ def plot_landscape(
     grid = np.stack(np.meshgrid(*lines), axis=-1)
     values = function.probe(grid.reshape(-1, *function.shape))[0].reshape(grid.shape[:-1])
     values = np.ma.masked_invalid(values)
-    ax = axes_or_new(ax)
+    ax = common.axes_or_new(ax)
     if len(lines) == 1:
         ax.plot(lines[0], values, color="0.3", linewidth=1.2)
         ax.set(xlabel="x[0]", ylabel="value")
         return ax
-    (left, right), (bottom, top) = map(span_of, lines)
+    (left, right), (bottom, top) = map(common.span_of, lines)
     image = ax.imshow(
         values,
         cmap=_GREYS,
@@ -92,7 +85,7 @@ def _by_rank(values: np.ndarray) -> Normalize:
     """Return the scale that gives each shade an equal area."""
     levels = _levels(values, 33)
     if len(levels) < 2:
-        return Normalize(*span_of(values))
+        return Normalize(*common.span_of(values))
     shades = np.linspace(0, 1, len(levels))
     both_ways = (lambda x: np.interp(x, levels, shades), lambda x: np.interp(x, shades, levels))
     return FuncNorm(both_ways, levels[0], levels[-1])
@@ -109,7 +102,7 @@ def plot_walkers(run: Any, ax: Axes | None = None, *, dims: Any = None) -> Axes:
     """
     plane = Plane(run, dims)
     snapshot = plane.snapshot(run)
-    ax = axes_or_new(ax)
+    ax = common.axes_or_new(ax)
     add_markers(ax, plane, snapshot, snapshot.points)
     return ax
 
@@ -121,8 +114,10 @@ def add_markers(
     style: Any = {"linestyle": "", "markeredgecolor": "white", "markeredgewidth": 0.7}
     # Minima often lie on the bounds, where half a marker would be cut off.
     style |= {"clip_on": False, "in_layout": False, "zorder": 3}
-    (dots,) = ax.plot(*snapshot.points.T, marker="o", markersize=6, color=WALKERS, **style)
-    (star,) = ax.plot(*snapshot.best[:, None], marker="*", markersize=15, color=BEST, **style)
+    (dots,) = ax.plot(*snapshot.points.T, marker="o", markersize=6, color=common.WALKERS, **style)
+    (star,) = ax.plot(
+        *snapshot.best[:, None], marker="*", markersize=15, color=common.BEST, **style
+    )
     if len(extent) or plane.function is not None:
         ax.update_datalim(np.transpose(plane.limits(np.vstack([extent, snapshot.best]))))
         ax.autoscale_view()
@@ -151,11 +146,11 @@ def plot_density(
         plane = Plane(run, dims)
         points, unit = plane.snapshot(run).points, "walkers"
     limits = plane.limits(points)
-    ax = axes_or_new(ax)
+    ax = common.axes_or_new(ax)
     if len(plane.dims) == 1:
-        ax.stairs(*np.histogram(points[:, 0], n_bins, limits[0]), fill=True, color=WALKERS)
+        ax.stairs(*np.histogram(points[:, 0], n_bins, limits[0]), fill=True, color=common.WALKERS)
         ax.set(xlabel=plane.labels[0], ylabel=unit)
-        count_along(ax.yaxis)
+        common.count_along(ax.yaxis)
         return ax
     counts, xs, ys = np.histogram2d(points[:, 0], points[:, 1], n_bins, limits)
     scale = LogNorm(1, max(counts.max(), 10))

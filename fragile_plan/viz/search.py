@@ -126,9 +126,8 @@ def plot_action_weights(
     held = weights > 0
     ax.barh(actions[held], weights[held], color=np.where(chosen, common.BEST, common.WALKERS)[held])
     if len(actions) <= _MOST_LABELS:
-        ax.set_yticks(
-            actions, list(map(str, actions if names is None else names)), parse_math=False
-        )
+        labels = list(map(str, actions if names is None else names))
+        ax.set_yticks(actions, labels, parse_math=False)
         ax.tick_params(axis="y", labelsize="x-small" if len(actions) > 10 else "medium")
     ax.set(xlim=(0, 1), ylim=(actions[-1] + 0.6, actions[0] - 0.6))
     ax.set(xlabel="share of walkers (orange: chosen)", ylabel="action")

@@ -40,10 +40,8 @@ def plot_training(
     for name, label in curves.items():
         points = np.array([(report[x], report[name]) for report in reports if name in report])
         ax.plot(*points.T, marker="." if len(points) < 30 else "", label=label)
-    ax.set_ylabel(
-        "mean return" if of is None else next(iter(curves)) if len(curves) == 1 else "value",
-        parse_math=False,
-    )
+    shown = next(iter(curves)) if len(curves) == 1 else "value"
+    ax.set_ylabel("mean return" if of is None else shown, parse_math=False)
     if len(curves) > 1 or (curves and of is None):
         add_legend(ax)
     return ax

@@ -30,10 +30,8 @@ def plot_tree(
     if common.function_of(run) is not None:
         raise InvalidValueError("A search of a function has no paths: use plot_walkers.")
     tree: Tree = run.tree
-    ids = walkers.states.id_walkers
-    best = (
-        ids[walkers.get_best_index()] if isinstance(run, StepSwarm) else run.search.best_path()[1]
-    )
+    ids, playing = walkers.states.id_walkers, isinstance(run, StepSwarm)
+    best = ids[walkers.get_best_index()] if playing else run.search.best_path()[1]
     leaves = np.setdiff1d(np.arange(len(tree)), tree.parents)
     tips = np.unique(ids[~walkers.env_states.oobs & (ids >= 0)])
     on_best = _ancestry(tree, np.array([best]))
@@ -82,7 +80,6 @@ def _sample(nodes: np.ndarray, limit: int) -> np.ndarray:
 
 
 def _ancestry(tree: Tree, tips: np.ndarray) -> np.ndarray:
-    """Return which nodes, (nodes,), lie on the way to one of ``tips``."""
     marked, parents = np.zeros(len(tree), dtype=bool), tree.parents
     for node in tips.tolist():
         while node >= 0 and not marked[node]:

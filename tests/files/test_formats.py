@@ -3,7 +3,7 @@
 import pytest
 
 import fragile_plan as fp
-from fragile_plan.files.formats import Format
+from fragile_plan.files.container import Format
 from fragile_plan.learning.curricula.base import UniformCurriculum
 from tests.release.files import FOLDER
 

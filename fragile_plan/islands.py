@@ -2,9 +2,12 @@
 
 import dataclasses
 import math
+import pickle
+import zlib
 from functools import partial
-from typing import Any, ClassVar, Unpack
+from typing import Any, ClassVar, NamedTuple, Unpack
 
+import cloudpickle
 import numpy as np
 
 from fragile_plan.checks import check_int
@@ -13,31 +16,128 @@ from fragile_plan.envs.function import Function
 from fragile_plan.envs.make import make_env
 from fragile_plan.envs.workers import worker_pool
 from fragile_plan.errors import InvalidValueError
-from fragile_plan.islands.exchange import (
-    MinimisingIsland,
-    Order,
-    PlanningIsland,
-    Report,
-    freeze,
-    run_round,
-    thaw,
-)
+from fragile_plan.kernels.random import make_key
 from fragile_plan.limits import MAX_WORKERS
 from fragile_plan.optimize.mapper import DEFAULTS as MAPPER_DEFAULTS
+from fragile_plan.optimize.mapper import FunctionMapper
 from fragile_plan.pool.actors import cluster_cores
 from fragile_plan.pool.scheduler import Pool, check_timeout
 from fragile_plan.runs.result import Result
 from fragile_plan.runs.run import Run
 from fragile_plan.runs.settings import Options
+from fragile_plan.search.swarm import Swarm
 
 # The stops that each island applies by itself. The others are shared out round by round.
 _ISLAND_STOPS = ("max_steps", "reward_limit", "patience")
 _START_OPTIONS = ("x0", "start_same_pos", "integrality", "x_scale", "log")
-# The keys under which the fields of a ``Report`` are saved, in their order.
-_STORED = (
-    *("frozen", "emigrants", "standing", "stop_reason", "epoch", "n_samples", "n_replayed"),
-    *("reward", "observation", "actions", "dts", "traits"),
-)
+
+
+class PlanningIsland(Swarm):
+    """A ``Swarm`` whose migrants carry the paths that led to them, so that any plan replays."""
+
+    def begin(self, index: int) -> None:
+        """Start clean as island ``index``: the same episode, with its own random numbers."""
+        self.reset()
+        self.search.start_from(self.walkers.env_states.take([0]), self.n_walkers, index)
+
+    def standing(self) -> tuple[float, ...]:
+        """Return a key by which the islands' best paths rank as they would within one swarm."""
+        end, living_costs = self.search.best_path()[0], self.walkers.living_costs
+        arrived = living_costs and self.search.is_whole()
+        length = end.steps if living_costs and not arrived else 0
+        has_plan = end.steps > 0 or not self.settings.accumulate_rewards
+        return has_plan, arrived, length, end.merit, -end.steps
+
+    def emigrants(self, count: int) -> Any:
+        return self.search.emigrants(count)
+
+    def immigrate(self, packed: Any, paths: dict[str, np.ndarray]) -> None:
+        self.search.immigrate(packed, paths)
+
+
+class MinimisingIsland(FunctionMapper):
+    """A ``FunctionMapper``, whose migrants are points with their values."""
+
+    # The whole state travels in every round, so it remembers only its latest points.
+    _memory = 2048
+
+    def begin(self, index: int) -> None:
+        """Start clean as island ``index``, from its own points."""
+        self.reset()
+        if index:  # The plan still starts where the shared seed says.
+            self.search.reset(make_key(self.settings.seed, "island", index))
+
+    def standing(self) -> tuple[float, ...]:
+        return (self.walkers.sign * self.best_reward,)
+
+
+class Order(NamedTuple):
+    """One island's round. Its limits count from the start of the round."""
+
+    number: int
+    frozen: bytes | None
+    immigrants: Any
+    n_migrants: int
+    epochs: int
+    samples: int | None
+    seconds: float | None
+    other_stops: dict[str, Any]
+
+
+class Report(NamedTuple):
+    """An island after a round. The fields are keys in a checkpoint: a change takes a migration."""
+
+    frozen: bytes
+    emigrants: Any
+    standing: tuple[float, ...]
+    stop_reason: str
+    epoch: int
+    n_samples: int
+    n_replayed: int
+    reward: float
+    observation: np.ndarray
+    actions: np.ndarray
+    dts: np.ndarray
+    traits: dict[str, bool]
+
+
+def freeze(state: dict[str, Any]) -> bytes:
+    """Return an island's state as bytes, which the driver keeps and passes on unopened."""
+    return zlib.compress(cloudpickle.dumps(state), level=1)
+
+
+def thaw(frozen: bytes) -> dict[str, Any]:
+    return pickle.loads(zlib.decompress(frozen))
+
+
+def run_round(island: Any, order: Order) -> Report:
+    """Carry out an order. ``island`` keeps nothing between calls, so a lost round can be redone."""
+    if order.frozen is None:
+        island.begin(order.number)
+    else:
+        island.load_state_dict(thaw(order.frozen))
+    if order.immigrants is not None:
+        island.immigrate(*order.immigrants)
+    result = island.resume(
+        max_epochs=island.epoch + order.epochs,
+        max_samples=None if order.samples is None else island.n_samples + order.samples,
+        max_seconds=None if order.seconds is None else island.seconds + order.seconds,
+        **order.other_stops,
+    )
+    return Report(
+        freeze(island.state_dict()),
+        island.emigrants(order.n_migrants) if order.n_migrants else None,
+        island.standing(),
+        result.stop_reason,
+        island.epoch,
+        result.n_samples,
+        result.n_replayed,
+        result.reward,
+        result.observation,
+        result.actions,
+        result.dts,
+        result.traits,
+    )
 
 
 class Islands(Run):
@@ -87,12 +187,11 @@ class Islands(Run):
         super().__init__(simulator, model, given)
         self.env = simulator  # The workers run whole swarms, not batches.
         self._owns_env = not isinstance(env, Environment)
-        build = partial(kind, simulator, model, **self._island_options())
-        self._build, self._island = (build,), build()
+        self._build = partial(kind, simulator, model, **self._island_options())
+        self._island = self._build()
         size = self._island.n_walkers
-        self.n_migrants = (
-            size // 8 or size // 2 if n_migrants is None else check_int("n_migrants", n_migrants, 0)
-        )
+        usual = size // 8 or size // 2
+        self.n_migrants = usual if n_migrants is None else check_int("n_migrants", n_migrants, 0)
         if self.n_migrants >= size:
             raise InvalidValueError(
                 f"n_migrants={n_migrants} would replace a whole island: use fewer than {size}."
@@ -121,7 +220,6 @@ class Islands(Run):
         super()._apply_stops()
 
     def reset(self) -> None:
-        """Put every island at the start, and forget everything."""
         self._clear_counters()
         self._reports: list[Report] = []
         self._halted: str | None = None
@@ -150,13 +248,9 @@ class Islands(Run):
             seconds = max(limits["max_seconds"] - self.seconds, 1e-3) / turns
         stops = {name: getattr(self.settings, name) for name in _ISLAND_STOPS}
         rest = (self.n_migrants if n > 1 else 0, epochs, samples, seconds, stops)
-        if not self._reports:
-            return [Order(number, None, None, *rest) for number in range(n)]
-        migrants = [None if done else report.emigrants for report in self._reports]
-        return [
-            Order(number, report.frozen, migrants[number - 1], *rest)
-            for number, report in enumerate(self._reports)
-        ]
+        states: Any = [report.frozen for report in self._reports] or [None] * n
+        migrants = [None if done else report.emigrants for report in self._reports] or [None] * n
+        return [Order(number, states[number], migrants[number - 1], *rest) for number in range(n)]
 
     def _n_workers(self) -> int:
         if self._pool is not None:
@@ -165,17 +259,14 @@ class Islands(Run):
         return min(self.n_islands, cluster_cores() if workers == "ray" else workers)
 
     def _carry_out(self, orders: list[Order]) -> list[Report]:
-        if self.settings.workers == 1:
+        if (workers := self.settings.workers) == 1:
             return [run_round(self._island, order) for order in orders]
         if self._pool is None:
-            self._pool = worker_pool(
-                self.settings.workers, self.n_islands, self._build, self.timeout
-            )
+            self._pool = worker_pool(workers, self.n_islands, (self._build,), self.timeout)
         tasks = [(run_round, order) for order in orders]
         return self._pool.map(tasks, [order.epochs for order in orders])
 
     def _reason_to_halt(self) -> str | None:
-        """Return why the islands cannot go on, if none of them can."""
         reasons = [report.stop_reason for report in self._reports]
         if "score_rollover" in reasons:
             return "score_rollover"
@@ -191,7 +282,6 @@ class Islands(Run):
         return self._halted
 
     def _best(self) -> Any:
-        """Return the report of the island with the best path."""
         if not self._reports:
             self._island.begin(0)
             return self._island.result()
@@ -199,12 +289,10 @@ class Islands(Run):
 
     @property
     def best_reward(self) -> float:
-        """The return of the best path that any island has seen."""
         return self._best().reward
 
     @property
     def best_obs(self) -> np.ndarray:
-        """The observation at which that path ends."""
         return self._best().observation
 
     @property
@@ -231,22 +319,15 @@ class Islands(Run):
         return super()._arguments() | self._own_options() | self._start | {"timeout": self.timeout}
 
     def state_dict(self) -> dict[str, Any]:
-        islands = [
-            dict(zip(_STORED, (thaw(frozen), *rest), strict=True))
-            for frozen, *rest in self._reports
-        ]
+        islands = [report._asdict() | {"frozen": thaw(report.frozen)} for report in self._reports]
         return super().state_dict() | {"islands": islands, "halted": self._halted}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         self._halted = state["halted"]
-        self._reports = [
-            Report(freeze(island["frozen"]), *(island[key] for key in _STORED[1:]))
-            for island in state["islands"]
-        ]
+        self._reports = [Report(**i | {"frozen": freeze(i["frozen"])}) for i in state["islands"]]
 
     def close(self) -> None:
-        """End the workers, and close an environment that this run made."""
         if self._pool is not None:
             self._pool.close()
         super().close()

@@ -1,1 +1,0 @@
-"""Several swarms that search apart, and now and then exchange their best walkers."""
