@@ -36,25 +36,14 @@ from fragile_plan.runs.result import Result
 @common.number_option("--workers", 'Processes that play whole episodes, or "ray".')
 @common.json_option
 @common.quiet_option
-def collect(
-    *,
-    env: str,
-    episodes: Any,
-    out: Path | None,
-    minari: str | None,
-    seed: Any,
-    more: dict[str, Any],
-    env_options: dict[str, Any],
-    workers: Any,
-    as_json: bool,
-    quiet: bool,
-    **flags: Any,
-) -> None:
+def collect(*, env: str, out: Path | None, minari: str | None, **flags: Any) -> None:
     """Play many episodes of ENV with a StepSwarm, and write them as a data set.
 
     Each finished plan is kept in the folder OUT.plans, or ID.plans. The same command, run again,
     plays only the episodes that are missing there.
     """
+    more, env_options, as_json, quiet = map(flags.pop, ("more", "env_options", "as_json", "quiet"))
+    episodes, seed, workers = map(flags.pop, ("episodes", "seed", "workers"))
     if (out is None and minari is None) or (out is not None and out.suffix != ".npz"):
         raise click.UsageError("Say where the episodes go: --out FILE.npz, or --minari ID.")
     if taken := more.keys() & {"seed", "workers", "show_pbar"}:

@@ -21,8 +21,8 @@ MODULES = {
 }
 # A released "module:name" that was renamed, or that left a module which is still there.
 NAMES = {
-    "learning.noise:noise_scale": "learning.stats.noise:noise_scale",
-    "learning.noise:noise_scale_components": "learning.stats.noise:noise_scale_components",
+    "learning.noise:noise_scale": "learning.stats.learner:noise_scale",
+    "learning.noise:noise_scale_components": "learning.stats.learner:noise_scale_components",
     "optimize.searches.descent:Multistart": "optimize.searches.sqp:SqpRestarts",
 }
 

@@ -6,6 +6,7 @@ Only ``PolicyValueNetwork``, ``Learner`` and ``ExpertIteration`` need PyTorch.
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from fragile_plan.errors import import_extra
 from fragile_plan.learning.actors.on_ray import remote_storage
 from fragile_plan.learning.curricula.base import (
     Curriculum,
@@ -31,8 +32,7 @@ from fragile_plan.learning.replay.prioritized import PrioritizedReplayMemory
 from fragile_plan.learning.replay.records import DecisionRecord, Experience
 from fragile_plan.learning.returns import reward_to_go
 from fragile_plan.learning.stats.actor import chunk_stats
-from fragile_plan.learning.stats.learner import rel_entropy
-from fragile_plan.learning.stats.noise import noise_scale, noise_scale_components
+from fragile_plan.learning.stats.learner import noise_scale, noise_scale_components, rel_entropy
 from fragile_plan.learning.stats.sinks import JsonLinesSink, TensorBoardSink
 from fragile_plan.learning.stats.stats import Stats
 from fragile_plan.learning.storage import CentralActorStorage
@@ -94,4 +94,5 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in _NEED_TORCH:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    import_extra("torch", "learn", "Training a network")
     return getattr(importlib.import_module(f"{__name__}.{_NEED_TORCH[name]}"), name)

@@ -16,9 +16,9 @@ TRAINING = Format("training checkpoint")
 _PARTS = ("env_or_tasks", "curriculum", "network")
 
 
-def write_checkpoint(path: PathLike, parts: Mapping[str, Any], state: dict[str, Any]) -> None:
+def write_checkpoint(path: PathLike, parts: tuple[Any, ...], state: dict[str, Any]) -> None:
     """Save the state, and each of ``_PARTS`` as a recipe or an object."""
-    content = {name: OptionalPickle(parts[name]) for name in _PARTS}
+    content = {name: OptionalPickle(part) for name, part in zip(_PARTS, parts, strict=True)}
     TRAINING.write(path, content | {"state": state})
 
 

@@ -11,9 +11,10 @@ import zlib
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import Any, ClassVar, Self, Unpack
 
 import numpy as np
+import torch
 
 from fragile_plan import checks
 from fragile_plan.envs.workers import check_workers
@@ -32,16 +33,13 @@ from fragile_plan.learning.guidance import Guide, NetworkCritic, NetworkModel
 from fragile_plan.learning.network import PolicyValueNetwork, check_network, freezer
 from fragile_plan.learning.progress import Progress, Stops
 from fragile_plan.learning.settings import TrainingOptions
-from fragile_plan.learning.stateful import Commit, Stateful, assign
+from fragile_plan.learning.stateful import Commit, Stateful
 from fragile_plan.learning.stats.actor import chunk_stats
 from fragile_plan.learning.stats.stats import Sink, Stats
 from fragile_plan.learning.training.averaging import RunningAverage
 from fragile_plan.learning.training.learner import choose_device
 from fragile_plan.learning.training.trainer import Trainer
 from fragile_plan.runs.callbacks import deferred
-
-if TYPE_CHECKING:
-    import torch
 
 LATEST, BEST = "latest.fmc", "best.fmc"
 _DEFAULT_SECONDS = 60.0
@@ -72,6 +70,16 @@ class ExpertIteration(Stateful):
         dt: The simulator steps for which an action is meant to be held.
     """
 
+    _state_keys: ClassVar = {
+        "seed": "seed",
+        "trainer": "_trainer",
+        "crew": "_actors",
+        "average": "_average",
+        "curriculum": "curriculum",
+        "stats": "stats",
+        "progress": "_progress",
+    }
+
     def __init__(
         self,
         env_or_tasks: Any,
@@ -80,7 +88,7 @@ class ExpertIteration(Stateful):
         seed: int | None = None,
         workers: int | str = 1,
         show_pbar: bool | None = None,
-        network: "torch.nn.Module | None" = None,
+        network: torch.nn.Module | None = None,
         device: Any = None,
         sink: Sink | None = None,
         checkpoint_dir: PathLike | None = None,
@@ -93,9 +101,8 @@ class ExpertIteration(Stateful):
         self._folder = _checkpoint_folder(checkpoint_dir, checks.check_bool("resume", resume))
         if options.get("n_actors") is not None and workers != "ray":
             raise InvalidValueError('n_actors counts actors on Ray: pass workers="ray" too.')
-        problem = self._problem = Problem(
-            env_or_tasks, options, 1 if workers == "ray" else int(workers)
-        )
+        on_ray = workers == "ray"
+        problem = self._problem = Problem(env_or_tasks, options, 1 if on_ray else int(workers))
         self.settings, self.dt, self.stats = problem.settings, problem.dt, Stats(sink)
         self.curriculum = choose_curriculum(
             curriculum, problem.task_names, make_key(self.seed, "curriculum")
@@ -107,9 +114,7 @@ class ExpertIteration(Stateful):
         )
         self.learner, self.replay, self.league = trainer.learner, trainer.replay, trainer.league
         freeze = functools.partial(freezer, self.network)
-        self._actors = ActorGroup(
-            problem, freeze, self.curriculum, self.league, self.seed, workers == "ray"
-        )
+        self._actors = ActorGroup(problem, freeze, self.curriculum, self.league, self.seed, on_ray)
         self._actors.begin(frozen_params(self.network), 0, 0)
         self._average = RunningAverage(frozen_params(self.network), freeze(None))
         self._progress = Progress()
@@ -267,12 +272,8 @@ class ExpertIteration(Stateful):
 
     def save(self, path: PathLike) -> None:
         """Write the whole run as of this moment, atomically."""
-        parts = {
-            "env_or_tasks": self._problem.source(),
-            "curriculum": curriculum_recipe(self.curriculum) or self.curriculum,
-            "network": self._own_network,
-        }
-        checkpoint.write_checkpoint(path, parts, self.state_dict())
+        parts = self._problem.source(), curriculum_recipe(self.curriculum) or self.curriculum
+        checkpoint.write_checkpoint(path, (*parts, self._own_network), self.state_dict())
 
     @classmethod
     def load(
@@ -281,7 +282,7 @@ class ExpertIteration(Stateful):
         env_or_tasks: Any = None,
         *,
         curriculum: Curriculum | None = None,
-        network: "torch.nn.Module | None" = None,
+        network: torch.nn.Module | None = None,
         allow_pickle: bool = False,
         **options: Any,
     ) -> Self:
@@ -312,28 +313,15 @@ class ExpertIteration(Stateful):
         except InvalidValueError as error:
             raise FileFormatError(f"Cannot go on from {path}. {error}") from error
 
-    def _stateful_parts(self) -> dict[str, Stateful | None]:
-        return {
-            "trainer": self._trainer,
-            "crew": self._actors,
-            "average": self._average,
-            "curriculum": self.curriculum,
-            "stats": self.stats,
-            "progress": self._progress,
-        }
-
     def _settings(self) -> dict[str, Any]:
         return self._problem.described()
-
-    def _export(self) -> dict[str, Any]:
-        return {"seed": self.seed}
 
     def _stage(self, state: Mapping[str, Any]) -> Commit:
         def publish() -> None:
             rounds, n_steps = self._progress.n_rounds, self.learner.n_steps
             self._actors.begin(frozen_params(self.network), rounds, n_steps)
 
-        return assign(self, publish, seed=checks.check_int("seed", state["seed"], 0))
+        return publish
 
     def close(self) -> None:
         """End the workers or Ray's actors. The network can still act, and be saved."""
@@ -351,7 +339,7 @@ class ExpertIteration(Stateful):
         return f"ExpertIteration({names}: {self.n_episodes} episodes, {self.learner.n_steps} steps)"
 
 
-def _choose_network(given: Any, problem: Problem, seed: int, device: Any) -> "torch.nn.Module":
+def _choose_network(given: Any, problem: Problem, seed: int, device: Any) -> torch.nn.Module:
     form, shape, hidden = problem.form, problem.observation_shape, problem.settings.hidden
     if given is not None:
         return check_network(given, form, shape, device, seed)

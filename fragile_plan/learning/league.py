@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from fragile_plan.checks import check_float, check_int, check_seed
 from fragile_plan.errors import InvalidValueError
 from fragile_plan.learning.arrays import check_array, check_index, draw, normalized
 from fragile_plan.learning.frozen import frozen_params
-from fragile_plan.learning.stateful import Commit, Stateful, assign, restored_generator
+from fragile_plan.learning.stateful import Commit, Stateful, assign
 from fragile_plan.learning.stats.stats import Stats
 
 SELF_PLAY = -1
@@ -31,6 +31,8 @@ class Stable(Stateful):
         stable_interval: Steps between copies.
         seed: Fixes the draws.
     """
+
+    _state_keys: ClassVar = {"n_steps": "n_steps", "rng": "_rng"}
 
     def __init__(
         self, params: Any, n_stabled: int = 128, stable_interval: int = 32, seed: int | None = None
@@ -86,25 +88,17 @@ class Stable(Stateful):
 
     def _export(self) -> dict[str, Any]:
         return {
-            "n_steps": self.n_steps,
             "params": copy.deepcopy(self._params),
-            "records": np.array(list(self._records.values())),
-            "rng": self._rng.bit_generator.state,
+            "records": np.array([*self._records.values()]),
         }
 
     def _stage(self, state: Mapping[str, Any]) -> Commit:
-        n_steps = check_int("n_steps", state["n_steps"], minimum=0)
         params = copy.deepcopy(dict(state["params"]))
-        check_array("names", list(params), dtype=int, minimum=0, maximum=n_steps)
+        check_array("names", list(params), dtype=int, minimum=0, maximum=state["n_steps"])
         check_index("The number of copies, less one", len(params) - 1, self.n_stabled)
         records = check_array("records", state["records"], (len(params), 2), minimum=0)
-        return assign(
-            self,
-            n_steps=n_steps,
-            _params=params,
-            _records=dict(zip(params, map(tuple, records.tolist()), strict=True)),
-            _rng=restored_generator(state["rng"]),
-        )
+        by_name = dict(zip(params, map(tuple, records.tolist()), strict=True))
+        return assign(self, _params=params, _records=by_name)
 
 
 class Splitter:
@@ -149,6 +143,8 @@ def route(networks: Mapping[int, Callable[..., Any]], keys: np.ndarray, *batch: 
 class Field(Stateful):
     """Says when each slot is due a new opponent: after 1.5 to 2.5 games an environment."""
 
+    _state_keys: ClassVar = {"games": "_games"}
+
     def __init__(self, n_fielded: int) -> None:
         self.n_fielded = check_int("n_fielded", n_fielded, minimum=0)
         self._games = np.zeros(self.n_fielded, np.int64)
@@ -168,13 +164,6 @@ class Field(Stateful):
     def _settings(self) -> dict[str, Any]:
         return {"n_fielded": self.n_fielded}
 
-    def _export(self) -> dict[str, Any]:
-        return {"games": self._games.copy()}
-
-    def _stage(self, state: Mapping[str, Any]) -> Commit:
-        games = check_array("games", state["games"], self._games.shape, dtype=np.int64, minimum=0)
-        return assign(self, _games=games)
-
 
 class League(Stateful):
     """Decides whom each environment faces in a two-player, zero-sum game.
@@ -189,6 +178,13 @@ class League(Stateful):
         seed: Fixes the draws.
         stats: Where each step logs the opponents' ages.
     """
+
+    _state_keys: ClassVar = {
+        "stable": "stable",
+        "field": "field",
+        "fielded": "_fielded",
+        "facing": "_facing",
+    }
 
     def __init__(
         self,
@@ -257,19 +253,11 @@ class League(Stateful):
     def _settings(self) -> dict[str, Any]:
         return {"n_envs": len(self._facing), "n_prime": self.splitter.n_prime}
 
-    def _stateful_parts(self) -> dict[str, Stateful | None]:
-        return {"stable": self.stable, "field": self.field}
-
     def _export(self) -> dict[str, Any]:
-        return {
-            "fielded": self._fielded.copy(),
-            "facing": self._facing.copy(),
-            "in_play": copy.deepcopy(self._in_play),
-        }
+        return {"in_play": copy.deepcopy(self._in_play)}
 
     def _stage(self, state: Mapping[str, Any]) -> Commit:
-        fielded = check_array("fielded", state["fielded"], self._fielded.shape, dtype=np.int64)
-        facing = check_array("facing", state["facing"], self._facing.shape, dtype=np.int64)
-        needed = {*facing[self.splitter.n_prime :].tolist(), *fielded.tolist()}
-        in_play = {name: copy.deepcopy(state["in_play"][name]) for name in sorted(needed)}
-        return assign(self, _fielded=fielded, _facing=facing, _in_play=in_play)
+        needed = np.union1d(state["facing"][self.splitter.n_prime :], state["fielded"]).astype(int)
+        return assign(
+            self, _in_play={k: copy.deepcopy(state["in_play"][k]) for k in needed.tolist()}
+        )

@@ -6,12 +6,13 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import torch
 
 from fragile_plan.checks import check_bool, check_int, check_seed
-from fragile_plan.errors import InvalidValueError, import_extra
+from fragile_plan.errors import InvalidValueError
 from fragile_plan.learning.frozen import (
     LOG_STD_LIMITS,
     Frozen,
@@ -21,11 +22,6 @@ from fragile_plan.learning.frozen import (
 )
 from fragile_plan.learning.policies import PolicyForm
 from fragile_plan.models.modules import as_tensor_for
-
-if TYPE_CHECKING:
-    import torch
-else:
-    torch = import_extra("torch", "learn", "Training a network")
 
 
 class PolicyValueNetwork(torch.nn.Module):

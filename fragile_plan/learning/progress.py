@@ -3,7 +3,7 @@
 import copy
 import time
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 from fragile_plan.checks import check_float, check_int
 from fragile_plan.learning.stateful import Commit, Stateful, assign
@@ -19,6 +19,15 @@ class Progress(Stateful):
         episodes_asked: Where the last ``max_episodes`` would have stopped, had rounds no length.
         best_score: The best test score so far, or None.
     """
+
+    _state_keys: ClassVar = {
+        "n_rounds": "n_rounds",
+        "n_episodes": "n_episodes",
+        "episodes_asked": "episodes_asked",
+        "seconds": "seconds",
+        "n_reports": "_n_reports",
+        "stride": "_stride",
+    }
 
     def __init__(self) -> None:
         self.n_rounds = self.n_episodes = self.episodes_asked = 0
@@ -38,27 +47,15 @@ class Progress(Stateful):
             self.history, self._stride = self.history[::2], 2 * self._stride
 
     def _export(self) -> dict[str, Any]:
-        return {
-            "n_rounds": self.n_rounds,
-            "n_episodes": self.n_episodes,
-            "episodes_asked": self.episodes_asked,
-            "seconds": self.seconds,
-            "best_score": self.best_score,
-            "history": copy.deepcopy(self.history),
-            "n_reports": self._n_reports,
-            "stride": self._stride,
-        }
+        return {"best_score": self.best_score, "history": copy.deepcopy(self.history)}
 
     def _stage(self, state: Mapping[str, Any]) -> Commit:
-        counts = ("n_rounds", "n_episodes", "episodes_asked", "_n_reports")
-        best = state["best_score"]
+        check_int("stride", state["stride"])
+        best = (
+            None if state["best_score"] is None else check_float("best_score", state["best_score"])
+        )
         return assign(
-            self,
-            **{name: check_int(name, state[name.lstrip("_")], minimum=0) for name in counts},
-            _stride=check_int("stride", state["stride"]),
-            seconds=check_float("seconds", state["seconds"], 0),
-            best_score=None if best is None else check_float("best_score", best),
-            history=[dict(copy.deepcopy(report)) for report in state["history"]],
+            self, best_score=best, history=[dict(r) for r in copy.deepcopy(state["history"])]
         )
 
 

@@ -1,21 +1,25 @@
 """Saved state that is checked whole before any of it is applied."""
 
-from abc import ABC, abstractmethod
+import copy
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
 
-from fragile_plan.checks import check_float
+from fragile_plan.checks import check_float, check_int
 from fragile_plan.errors import InvalidValueError
+from fragile_plan.learning.arrays import check_array
 
 Commit = Callable[[], None]
 """Applies a state that has passed every check, and so cannot fail."""
 
 
-class Stateful(ABC):
+class Stateful:
     """Gives ``state_dict`` and an all-or-nothing ``load_state_dict``."""
 
+    # Each key of the state, and the attribute that it holds: another ``Stateful``, a generator, a
+    # count, a float from 0, an array of fixed shape, or None for an absent part.
+    _state_keys: ClassVar[dict[str, str]] = {}
     # The type that saved states name, where that is not the class's own name.
     _stored_type: ClassVar[str | None] = None
     # The first turns a state of version 1 into one of version 2, and so on.
@@ -27,26 +31,23 @@ class Stateful(ABC):
         """Return the constructor's settings, as JSON values. A loaded state must agree."""
         return {}
 
-    def _stateful_parts(self) -> dict[str, "Stateful | None"]:
-        """Return what is saved and loaded along with this object, by its key in the state."""
+    def _export(self) -> dict[str, Any]:
+        """Return a copy of whatever changes and is not in ``_state_keys``."""
         return {}
 
-    @abstractmethod
-    def _export(self) -> dict[str, Any]:
-        """Return a copy of everything else that changes."""
-
-    @abstractmethod
     def _stage(self, state: Mapping[str, Any]) -> Commit:
         """Check and copy what ``_export`` gave, changing nothing yet."""
+        return assign(self)
+
+    def _held(self) -> list[tuple[str, str, Any]]:
+        found = ((key, name, getattr(self, name)) for key, name in self._state_keys.items())
+        return [row for row in found if row[2] is not None]
 
     def state_dict(self) -> dict[str, Any]:
         """Return a copy of the state, from which an equal object goes on with the same draws."""
-        header = {
-            "version": len(self._migrations) + 1,
-            "type": self._stored_type or type(self).__name__,
-        }
-        parts = {k: p.state_dict() for k, p in self._stateful_parts().items() if p is not None}
-        return header | {"settings": self._settings()} | self._export() | parts
+        name = self._stored_type or type(self).__name__
+        header = {"version": len(self._migrations) + 1, "type": name, "settings": self._settings()}
+        return header | {key: _exported(value) for key, _, value in self._held()} | self._export()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Take on the state of an object of the same type and settings, or change nothing."""
@@ -64,8 +65,12 @@ class Stateful(ABC):
             _require_equal(name, {key: state[key] for key in expected}, expected)
             annealed = {key: check_float(key, state["settings"][key], 0) for key in self._annealed}
             _require_equal(name, state["settings"], self._settings() | annealed)
-            parts = self._stateful_parts().items()
-            commits = [part.stage_state_dict(state[key]) for key, part in parts if part is not None]
+            commits = [
+                held.stage_state_dict(state[key])
+                if isinstance(held, Stateful)
+                else assign(self, **{attribute: _restored(key, state[key], held)})
+                for key, attribute, held in self._held()
+            ]
             return assign(self, *commits, self._stage(state), **annealed)
         except InvalidValueError:
             raise
@@ -96,8 +101,17 @@ def assign(owner: object, *parts: Commit, **attributes: Any) -> Commit:
     return commit
 
 
-def restored_generator(state: Mapping[str, Any]) -> np.random.Generator:
-    """Return a generator in the state that ``bit_generator.state`` gave."""
-    generator = np.random.default_rng(0)
-    generator.bit_generator.state = state
-    return generator
+def _exported(value: Any) -> Any:
+    if isinstance(value, np.random.Generator):
+        return value.bit_generator.state
+    return value.state_dict() if isinstance(value, Stateful) else copy.copy(value)
+
+
+def _restored(key: str, saved: Any, like: Any) -> Any:
+    if isinstance(like, np.random.Generator):
+        generator = np.random.default_rng(0)
+        generator.bit_generator.state = saved
+        return generator
+    if isinstance(like, np.ndarray):
+        return check_array(key, saved, like.shape, dtype=like.dtype)
+    return check_float(key, saved, 0) if isinstance(like, float) else check_int(key, saved, 0)

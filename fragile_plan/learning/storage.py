@@ -5,9 +5,11 @@ import threading
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from fragile_plan.checks import check_float, check_int
 from fragile_plan.learning.arrays import check_array
-from fragile_plan.learning.stateful import Commit, Stateful, assign
+from fragile_plan.learning.stateful import Commit, Stateful
 
 _EPISODE_FIELDS = ("reward", "episode_len", "temperature", "visit_entropy")
 
@@ -28,10 +30,8 @@ class CentralActorStorage(Stateful):
         self._params = copy.deepcopy(network_params)
         self._version = check_int("version", version, minimum=0)
         self._training_steps = check_int("training_steps", training_steps, minimum=0)
-        self._episode_sums = [0.0] * len(_EPISODE_FIELDS)
-        self._n_episodes = 0
-        self._test_sum = 0.0
-        self._n_tests = 0
+        # Each log holds its sums, and then their count.
+        self._episodes, self._tests = np.zeros(len(_EPISODE_FIELDS) + 1), np.zeros(2)
 
     def set_params(self, params: Any) -> int:
         """Store a copy of the parameters, and return their version."""
@@ -69,53 +69,44 @@ class CentralActorStorage(Stateful):
             check_float("visit_entropy", visit_entropy),
         )
         with self._lock:
-            self._episode_sums = [a + b for a, b in zip(self._episode_sums, values, strict=True)]
-            self._n_episodes += 1
+            self._episodes += (*values, 1)
 
     def get_actors_log(self) -> dict[str, float | None]:
         """Return the means over the episodes since the last call; each None if there were none."""
-        with self._lock:
-            sums, count = self._episode_sums, self._n_episodes
-            self._episode_sums, self._n_episodes = [0.0] * len(sums), 0
-        named = zip(_EPISODE_FIELDS, sums, strict=True)
-        return {name: total / count if count else None for name, total in named}
+        return dict(zip(_EPISODE_FIELDS, self._read(self._episodes), strict=True))
 
     def add_test_score(self, score: float) -> None:
         """Record the score of a test episode."""
-        score = check_float("score", score)
         with self._lock:
-            self._test_sum += score
-            self._n_tests += 1
+            self._tests += (check_float("score", score), 1)
 
     def get_test_scores_log(self) -> float | None:
         """Return the mean test score since the last call, or None if there was none."""
+        return self._read(self._tests)[0]
+
+    def _read(self, log: np.ndarray) -> list[float | None]:
         with self._lock:
-            total, count = self._test_sum, self._n_tests
-            self._test_sum, self._n_tests = 0.0, 0
-        return total / count if count else None
+            (*sums, count), log[:] = log.tolist(), 0
+        return [total / count if count else None for total in sums]
 
     def _export(self) -> dict[str, Any]:
         with self._lock:
+            (*sums, n_episodes), (test_sum, n_tests) = self._episodes.tolist(), self._tests.tolist()
+            counts = [self._version, self._training_steps, int(n_episodes), int(n_tests)]
             return {
                 "params": copy.deepcopy(self._params),
-                "counts": [self._version, self._training_steps, self._n_episodes, self._n_tests],
-                "sums": [*self._episode_sums, self._test_sum],
+                "counts": counts,
+                "sums": [*sums, test_sum],
             }
 
     def _stage(self, state: Mapping[str, Any]) -> Commit:
         counts = check_array("counts", state["counts"], (4,), dtype=int, minimum=0).tolist()
-        sums = check_array("sums", state["sums"], (len(_EPISODE_FIELDS) + 1,)).tolist()
-        names = ("_version", "_training_steps", "_n_episodes", "_n_tests")
-        change = assign(
-            self,
-            _params=copy.deepcopy(state["params"]),
-            _episode_sums=sums[:-1],
-            _test_sum=sums[-1],
-            **dict(zip(names, counts, strict=True)),
-        )
+        sums = check_array("sums", state["sums"], self._episodes.shape)
+        params = copy.deepcopy(state["params"])
 
         def commit() -> None:
             with self._lock:
-                change()
+                self._params, self._version, self._training_steps = params, *counts[:2]
+                self._episodes[:], self._tests[:] = (*sums[:-1], counts[2]), (sums[-1], counts[3])
 
         return commit

@@ -1,7 +1,7 @@
 """Playing a game against oneself and against the league."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
+from typing import ClassVar
 
 import numpy as np
 from gymnasium import spaces
@@ -18,7 +18,7 @@ from fragile_plan.learning.league import SELF_PLAY, route
 from fragile_plan.learning.policies import Categorical
 from fragile_plan.learning.returns import reward_to_go
 from fragile_plan.learning.settings import TrainingSettings
-from fragile_plan.learning.stateful import Commit, Stateful, assign, restored_generator
+from fragile_plan.learning.stateful import Stateful
 
 
 class GameActor(Stateful):
@@ -27,6 +27,8 @@ class GameActor(Stateful):
     In self-play a swarm moves for both seats. A league opponent makes its likeliest move, or draws
     from its policy if replies are averaged.
     """
+
+    _state_keys: ClassVar = {"rng": "_rng", "n_rounds": "_n_rounds"}
 
     def __init__(
         self, game: Game, freeze: Callable[[Params], Frozen], settings: TrainingSettings, seed: int
@@ -148,9 +150,3 @@ class GameActor(Stateful):
             results[slots] += np.where(ours, rewards, -rewards)
             states, slots = states[~over], slots[~over]
         return results[None]
-
-    def _export(self) -> dict[str, Any]:
-        return {"rng": self._rng.bit_generator.state, "n_rounds": self._n_rounds}
-
-    def _stage(self, state: Mapping[str, Any]) -> Commit:
-        return assign(self, _rng=restored_generator(state["rng"]), _n_rounds=int(state["n_rounds"]))

@@ -1,11 +1,10 @@
 """Who plays what, here or on Ray, and where the results are reported."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from fragile_plan.checks import check_int
 from fragile_plan.kernels.random import make_key
 from fragile_plan.learning.actors.on_ray import RayActors, StorageClient, remote_storage
 from fragile_plan.learning.actors.problem import Problem
@@ -27,6 +26,7 @@ class ActorGroup(Stateful):
         version: Their version.
     """
 
+    _state_keys: ClassVar = {"seed": "_seed"}
     storage: Any
     _stored_type = "Crew"
 
@@ -98,11 +98,8 @@ class ActorGroup(Stateful):
     def _dispatch(self, remote: RayActors) -> None:
         for actor in remote.idle():
             n_tasks = max(self._n_ended.get(actor, self._problem.settings.n_envs), 1)
-            if self._league:
-                assignment: Any = self._opponents()
-            else:
-                assignment = [self._curriculum.sample() for _ in range(n_tasks)]
-            remote.send(actor, self._states[actor], assignment)
+            tasks = (self._curriculum.sample() for _ in range(n_tasks))
+            remote.send(actor, self._states[actor], self._opponents() if self._league else [*tasks])
 
     def _opponents(self) -> Opponents:
         league: Any = self._league
@@ -128,11 +125,10 @@ class ActorGroup(Stateful):
             self.begin(self._params, self.version, self._n_steps)
 
     def _export(self) -> dict[str, Any]:
-        return {"seed": self._seed, "actors": list(self._states) or [self.actor.state_dict()]}
+        return {"actors": list(self._states) or [self.actor.state_dict()]}
 
     def _stage(self, state: Mapping[str, Any]) -> Commit:
         # Without Ray, only the first actor's unfinished episodes go on.
         commits = [self.actor.stage_state_dict(saved) for saved in state["actors"]]
         states = list(state["actors"]) if self._on_ray else []
-        seed = check_int("seed", state["seed"], minimum=0)
-        return assign(self, commits[0], _seed=seed, _states=states)
+        return assign(self, commits[0], _states=states)

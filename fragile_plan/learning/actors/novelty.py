@@ -1,13 +1,11 @@
 """What a swarm seeks before any reward has told one state from another."""
 
-from collections.abc import Mapping
-from typing import Any
+from typing import ClassVar
 
 import numpy as np
 
-from fragile_plan.learning.arrays import check_array
 from fragile_plan.learning.frozen import Frozen
-from fragile_plan.learning.stateful import Commit, Stateful, assign
+from fragile_plan.learning.stateful import Stateful
 
 # Endings or changes of reward after which the network's values are believed.
 _EVENTS_NEEDED = 32
@@ -21,6 +19,8 @@ class Novelty(Stateful):
     While every step pays the same and none ends, the network's values differ only by noise, which
     a swarm would blow up to full scale. It seeks observations unlike those so far instead.
     """
+
+    _state_keys: ClassVar = {"sums": "_sums", "heard": "_heard"}
 
     def __init__(self, observation_size: int) -> None:
         # Of the observations: count, sum and sum of squares.
@@ -61,10 +61,3 @@ class Novelty(Stateful):
             return network(observations, legal)[0], values
 
         return guide
-
-    def _export(self) -> dict[str, Any]:
-        return {"sums": self._sums.copy(), "heard": self._heard.copy()}
-
-    def _stage(self, state: Mapping[str, Any]) -> Commit:
-        sums = check_array("sums", state["sums"], self._sums.shape)
-        return assign(self, _sums=sums, _heard=check_array("heard", state["heard"], (2,)))

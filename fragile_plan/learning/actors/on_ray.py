@@ -7,13 +7,13 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Any
 
 from fragile_plan.checks import check_float
+from fragile_plan.envs.workers import worker_pool
 from fragile_plan.errors import WorkerError
 from fragile_plan.learning.actors.problem import Problem
 from fragile_plan.learning.actors.rollouts import Rollout
 from fragile_plan.learning.frozen import Frozen, Params
 from fragile_plan.learning.storage import CentralActorStorage
-from fragile_plan.pool.actors import cluster_cores, connect, import_ray, launch_actors
-from fragile_plan.pool.scheduler import Pool
+from fragile_plan.pool.actors import cluster_cores, connect, import_ray
 
 
 def remote_storage(network_params: Any, *, num_cpus: float = 0, **options: Any) -> Any:
@@ -88,11 +88,6 @@ class RayActors:
     """Keeps every actor busy with a round. A lost actor is replaced, and its round played again.
 
     An actor's episodes travel with each round, so they are safe here and can be saved.
-
-    Args:
-        problem: What to play.
-        freeze: Turns parameters into a network.
-        storage: Where actors fetch the newest parameters.
     """
 
     def __init__(
@@ -100,38 +95,32 @@ class RayActors:
     ) -> None:
         # One core is left to the learner.
         self.size = problem.settings.n_actors or max(cluster_cores() - 1, 1)
-        launch = functools.partial(launch_actors, options={})
-        remote_actor = (_RemoteActor, problem, freeze, storage)
-        self.pools = [Pool(launch, 1, remote_actor, None) for _ in range(self.size)]
-        self._storage = storage
+        resident, self._storage = (_RemoteActor, problem, freeze, storage), storage
+        self._pools = [worker_pool("ray", 1, resident, None) for _ in range(self.size)]
         self._threads = ThreadPoolExecutor(self.size, "fragile_plan_actor")
-        self._playing: dict[Future[Any], tuple[int, Any]] = {}
+        self._playing: dict[int, tuple[Future[Any], Any]] = {}
 
     def idle(self) -> list[int]:
         """Return the actors that have no round to play."""
-        return sorted(set(range(self.size)) - {actor for actor, _ in self._playing.values()})
+        return [actor for actor in range(self.size) if actor not in self._playing]
 
     def send(self, actor: int, state: dict[str, Any], assignment: Any) -> None:
         """Start a round. ``assignment`` is a list of tasks, or ``Opponents``."""
         task = (_RemoteActor.play, state, assignment)
-        self._playing[self._threads.submit(self.pools[actor].map, [task], [1])] = (
-            actor,
-            assignment,
-        )
+        self._playing[actor] = self._threads.submit(self._pools[actor].map, [task], [1]), assignment
 
     def receive(self) -> tuple[int, Any, Rollout, dict[str, Any]]:
         """Wait for a round. Return its actor, its assignment, its rollout and its new state."""
-        done = wait(self._playing, return_when=FIRST_COMPLETED).done
-        oldest = next(future for future in self._playing if future in done)
-        actor, assignment = self._playing.pop(oldest)
-        ((rollout, state),) = oldest.result()
-        return actor, assignment, rollout, state
+        wait([future for future, _ in self._playing.values()], return_when=FIRST_COMPLETED)
+        actor = next(actor for actor, (future, _) in self._playing.items() if future.done())
+        future, assignment = self._playing.pop(actor)
+        return actor, assignment, *future.result()[0]
 
     def close(self) -> None:
         """Let the rounds under way end, drop them, and end the actors and the storage."""
         self._threads.shutdown()
         self._playing.clear()
-        for pool in self.pools:
+        for pool in self._pools:
             pool.close()
         # Ray ends an actor with its last handle, but not once a handle has been pickled.
         ray = import_ray()

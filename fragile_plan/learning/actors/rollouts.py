@@ -1,16 +1,14 @@
 """What passes between the loop and its actors: an assignment one way, and a rollout back."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from fragile_plan.learning.arrays import check_array
 from fragile_plan.learning.curricula.level_replay import SCORES
 from fragile_plan.learning.frozen import Params
 from fragile_plan.learning.policies import PolicyForm
 from fragile_plan.learning.replay.records import DecisionRecord
-from fragile_plan.learning.stateful import Commit, Stateful, assign
+from fragile_plan.learning.stateful import Stateful
 
 
 class Opponents(NamedTuple):
@@ -95,6 +93,7 @@ class RolloutBuffer(dict[str, np.ndarray]):
 class EpisodeTotals(Stateful):
     """Merges the pieces of each slot's episode, which may span many rounds."""
 
+    _state_keys: ClassVar = {"totals": "_totals"}
     _stored_type = "Tally"
     # Columns: decisions, reward, the sums of the four measures, and their maxima.
     _SUMS, _MAXIMA = slice(2, 6), slice(6, 10)
@@ -118,9 +117,3 @@ class EpisodeTotals(Stateful):
         scores = {f"mean_{name}": mean for name, mean in zip(SCORES, means, strict=True)}
         scores |= {f"max_{name}": x for name, x in zip(SCORES, totals[self._MAXIMA], strict=False)}
         return Episode(slot, task, totals[1], int(totals[0]), visit_entropy, scores)
-
-    def _export(self) -> dict[str, Any]:
-        return {"totals": self._totals.copy()}
-
-    def _stage(self, state: Mapping[str, Any]) -> Commit:
-        return assign(self, _totals=check_array("totals", state["totals"], self._totals.shape))

@@ -1,12 +1,11 @@
 """Playing one-player tasks with a guided swarm at every state."""
 
 import math
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
+from typing import ClassVar
 
 import numpy as np
 
-from fragile_plan.checks import check_float
 from fragile_plan.learning.actors.novelty import Novelty
 from fragile_plan.learning.actors.rollouts import (
     Episode,
@@ -21,7 +20,7 @@ from fragile_plan.learning.frozen import Frozen
 from fragile_plan.learning.guidance import Guide
 from fragile_plan.learning.returns import reward_to_go
 from fragile_plan.learning.settings import TrainingSettings
-from fragile_plan.learning.stateful import Commit, Stateful, assign, restored_generator
+from fragile_plan.learning.stateful import Stateful
 
 # Training draws its seeds above these, so that tests never meet an episode that was trained on.
 _TEST_SEEDS = 2**20
@@ -29,6 +28,14 @@ _TEST_SEEDS = 2**20
 
 class TaskActor(Stateful):
     """Plays ``n_envs`` episodes side by side, ``chunk_length`` decisions a round."""
+
+    _state_keys: ClassVar = {
+        "episodes": "_episodes",
+        "tally": "_totals",
+        "novelty": "_novelty",
+        "rng": "_rng",
+        "value_error": "_value_error",
+    }
 
     def __init__(self, tasks: Tasks, settings: TrainingSettings, seed: int) -> None:
         self._tasks, self.settings = tasks, settings
@@ -116,13 +123,3 @@ class TaskActor(Stateful):
                 actions = guide.form.mode(guide(states)[0])
                 returns[task, slots] += episodes.play(task, slots, states, actions).reached.rewards
         return returns
-
-    def _stateful_parts(self) -> dict[str, Stateful | None]:
-        return {"episodes": self._episodes, "tally": self._totals, "novelty": self._novelty}
-
-    def _export(self) -> dict[str, Any]:
-        return {"rng": self._rng.bit_generator.state, "value_error": self._value_error}
-
-    def _stage(self, state: Mapping[str, Any]) -> Commit:
-        value_error = check_float("value_error", state["value_error"], 0)
-        return assign(self, _value_error=value_error, _rng=restored_generator(state["rng"]))

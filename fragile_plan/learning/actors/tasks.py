@@ -1,13 +1,12 @@
 """The environments that one network learns, and episodes of them played side by side."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from fragile_plan.envs.base import Environment
 from fragile_plan.errors import InvalidValueError
-from fragile_plan.learning.arrays import check_array
 from fragile_plan.learning.policies import policy_form
 from fragile_plan.learning.settings import TrainingSettings
 from fragile_plan.learning.stateful import Commit, Stateful, assign
@@ -79,6 +78,8 @@ class Outcome(NamedTuple):
 class Episodes(Stateful):
     """A fixed number of slots, each of which is idle or holds an episode of any task."""
 
+    _state_keys: ClassVar = {"tasks": "task_of", "steps": "_steps"}
+
     def __init__(self, tasks: Tasks, n_slots: int) -> None:
         self._tasks = tasks
         self.task_of = np.full(n_slots, -1)
@@ -125,14 +126,11 @@ class Episodes(Stateful):
     def _export(self) -> dict[str, Any]:
         envs = self._tasks.envs
         states = {task: pack_env_states(envs[task], states) for task, _, states in self.groups()}
-        return {"tasks": self.task_of.copy(), "steps": self._steps.copy(), "states": states}
+        return {"states": states}
 
     def _stage(self, state: Mapping[str, Any]) -> Commit:
-        envs, shape = self._tasks.envs, self.task_of.shape
-        task_of = check_array("tasks", state["tasks"], shape, dtype=np.int64, minimum=-1)
-        steps = check_array("steps", state["steps"], shape, dtype=np.int64, minimum=0)
-        states = {}
+        envs, task_of, states = self._tasks.envs, np.asarray(state["tasks"], np.int64), {}
         for task in set(task_of.tolist()) - {-1}:
             rows = np.maximum(np.cumsum(task_of == task) - 1, 0)
             states[task] = unpack_env_states(envs[task], state["states"][task]).take(rows)
-        return assign(self, task_of=task_of, _steps=steps, _states=states)
+        return assign(self, _states=states)

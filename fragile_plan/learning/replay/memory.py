@@ -1,7 +1,7 @@
 """A ring of records, stored as one array for each field."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -9,11 +9,13 @@ from fragile_plan.checks import check_choice, check_int, check_seed
 from fragile_plan.errors import InvalidValueError
 from fragile_plan.learning.arrays import check_array
 from fragile_plan.learning.replay.records import Batch, Experience, named_fields
-from fragile_plan.learning.stateful import Commit, Stateful, assign, restored_generator
+from fragile_plan.learning.stateful import Commit, Stateful, assign
 
 
 class RecordRing(Stateful):
     """Holds the latest ``capacity`` records. The first push fixes the fields and their shapes."""
+
+    _state_keys: ClassVar = {"pushed": "_pushed", "rng": "_rng"}
 
     def __init__(self, capacity: int, seed: int | None = None) -> None:
         self.capacity = check_int("capacity", capacity)
@@ -97,19 +99,16 @@ class RecordRing(Stateful):
         return {"capacity": self.capacity}
 
     def _export(self) -> dict[str, Any]:
-        columns = {name: column[: len(self)].copy() for name, column in self._columns.items()}
-        return {"pushed": self._pushed, "columns": columns, "rng": self._rng.bit_generator.state}
+        return {"columns": {name: rows[: len(self)].copy() for name, rows in self._columns.items()}}
 
     def _stage(self, state: Mapping[str, Any]) -> Commit:
-        pushed = check_int("pushed", state["pushed"], minimum=0)
-        size = min(pushed, self.capacity)
-        columns = {}
+        size, columns = min(int(state["pushed"]), self.capacity), {}
         for name, saved in (_checked_columns(state["columns"], {}) if size else {}).items():
             if len(saved) != size:
                 raise InvalidValueError(f"The state holds {len(saved)} records, not {size}.")
             columns[name] = np.zeros((self.capacity, *saved.shape[1:]), saved.dtype)
             columns[name][:size] = saved
-        return assign(self, _pushed=pushed, _columns=columns, _rng=restored_generator(state["rng"]))
+        return assign(self, _columns=columns)
 
 
 class ReplayMemory(RecordRing):

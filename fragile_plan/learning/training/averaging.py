@@ -4,16 +4,14 @@ Once a task is mastered, nothing in the replay says which of two safe actions is
 the newest policy drifts until it fails again. The average keeps what the rounds agree on.
 """
 
-import functools
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from fragile_plan.checks import check_int
 from fragile_plan.errors import InvalidValueError
 from fragile_plan.learning.frozen import Frozen, Params, frozen_params
-from fragile_plan.learning.stateful import Commit, Stateful
+from fragile_plan.learning.stateful import Commit, Stateful, assign
 
 # Round n has the weight 8 / n, so the average is mostly of the last eighth of the rounds.
 _RECENCY = 8
@@ -22,42 +20,39 @@ _RECENCY = 8
 class RunningAverage(Stateful):
     """The polynomial-decay average of Shamir and Zhang (2013)."""
 
-    def __init__(self, params: Params, freeze: Callable[[Params], Frozen]) -> None:
-        self._freeze = freeze
-        self._set(params, 0)
+    _state_keys: ClassVar = {"count": "_count"}
+    _network: Frozen | None = None
 
-    @functools.cached_property
+    def __init__(self, params: Params, freeze: Callable[[Params], Frozen]) -> None:
+        self._freeze, self._params, self._count = freeze, params, 0
+
+    @property
     def network(self) -> Frozen:
         """The network with the averaged parameters."""
-        return self._freeze(self._params)
+        self._network = self._network or self._freeze(self._params)
+        return self._network
 
     def add(self, params: Params) -> None:
         """Take in the parameters after one more round."""
-        count = self._count + 1
-        if count > _RECENCY:
-            params = {
-                name: np.asarray(old + _RECENCY / count * (params[name] - old), old.dtype)
-                if _is_averaged(old)
-                else params[name]
-                for name, old in self._params.items()
-            }
-        self._set(params, count)
-
-    def _set(self, params: Params, count: int) -> None:
-        self._params, self._count = params, count
-        vars(self).pop("network", None)
+        self._count += 1
+        averaged = {
+            name: np.asarray(old + _RECENCY / self._count * (params[name] - old), old.dtype)
+            for name, old in self._params.items()
+            if self._count > _RECENCY and _is_averaged(old)
+        }
+        self._params, self._network = params | averaged, None
 
     def _export(self) -> dict[str, Any]:
-        return {"params": frozen_params(self._params), "count": self._count}
+        return {"params": frozen_params(self._params)}
 
     def _stage(self, state: Mapping[str, Any]) -> Commit:
-        params, count = frozen_params(state["params"]), check_int("count", state["count"], 0)
+        params = frozen_params(state["params"])
         if _shapes(params) != _shapes(self._params):
             raise InvalidValueError(
                 f"The averaged parameters, {_shapes(params)}, do not fit the network. Pass the "
                 "network that was saved."
             )
-        return functools.partial(self._set, params, count)
+        return assign(self, _params=params, _network=None)
 
 
 def _is_averaged(value: Any) -> bool:

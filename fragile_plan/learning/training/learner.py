@@ -3,12 +3,13 @@
 import contextlib
 import copy
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
+import torch
 
 from fragile_plan.checks import check_choice, check_float, check_int
-from fragile_plan.errors import InvalidValueError, import_extra
+from fragile_plan.errors import InvalidValueError
 from fragile_plan.learning.arrays import check_array
 from fragile_plan.learning.frozen import frozen_params
 from fragile_plan.learning.network import (
@@ -19,23 +20,8 @@ from fragile_plan.learning.network import (
 )
 from fragile_plan.learning.stateful import Commit, Stateful
 from fragile_plan.learning.stats import learner as report
-from fragile_plan.learning.stats.noise import noise_scale
 from fragile_plan.learning.stats.stats import Stats
 from fragile_plan.learning.training.losses import CheckedBatch, checked_batch, cross_entropy
-
-if TYPE_CHECKING:
-    import torch
-else:
-    torch = import_extra("torch", "learn", "Training a network")
-
-
-class Evaluation(NamedTuple):
-    """The network's outputs on a batch, and the two losses: weighted means over it."""
-
-    policy: torch.Tensor
-    values: torch.Tensor
-    policy_loss: torch.Tensor
-    value_loss: torch.Tensor
 
 
 class Learner(Stateful):
@@ -57,6 +43,7 @@ class Learner(Stateful):
             it to the spread of the returns, so that the size of the rewards does not matter.
     """
 
+    _state_keys: ClassVar = {"n_steps": "n_steps"}
     _annealed = ("value_coef",)
 
     def __init__(
@@ -95,8 +82,8 @@ class Learner(Stateful):
         """The factor on the squared value error in the joint loss."""
         return self.value_coef / self.value_unit**2
 
-    def _evaluate(self, checked: CheckedBatch) -> Evaluation:
-        """Run the network on a checked batch. The losses are float32 at any precision."""
+    def _evaluate(self, checked: CheckedBatch) -> tuple[torch.Tensor, ...]:
+        """Return the policy, the values, and their weighted losses, float32 at any precision."""
         observation, legal = module_inputs(self.network, checked.observation, checked.legal)
         target, value_target, weights = (torch.from_numpy(a).to(self.device) for a in checked[2:5])
         mixed = self.precision != "float32"
@@ -106,7 +93,7 @@ class Learner(Stateful):
         policy, values = checked_outputs(outputs, legal.shape)
         shares = weights / len(weights)
         policy_loss = shares @ cross_entropy(policy, target)
-        return Evaluation(policy, values, policy_loss, shares @ (value_target - values).square())
+        return policy, values, policy_loss, shares @ (value_target - values).square()
 
     def optimize(self, batch: Any, weights: Any = None) -> np.ndarray:
         """Take one step, unless the gradient is not finite. Return each record's value error.
@@ -117,10 +104,9 @@ class Learner(Stateful):
         """
         checked = checked_batch(batch, weights)
         detailed = self.stats is not None and self.n_steps % self.stats_interval == 0
-        result = self._evaluate(checked)
-        for parameter in self.parameters:
-            parameter.grad = None
-        loss = torch.add(result.policy_loss, result.value_loss, alpha=self.value_weight)
+        _, outputs, policy_loss, value_loss = result = self._evaluate(checked)
+        self.optimizer.zero_grad()
+        loss = torch.add(policy_loss, value_loss, alpha=self.value_weight)
         self.scaler.scale(loss).backward()
         self.scaler.unscale_(self.optimizer)
         gradient = _flat([p.grad for p in self.parameters if p.grad is not None])
@@ -130,7 +116,7 @@ class Learner(Stateful):
             self.optimizer.step()
             self.n_steps += 1
         self.scaler.update()
-        values = result.values.detach().cpu().numpy()
+        values = outputs.detach().cpu().numpy()
         if self.stats is not None:
             self.stats.cumsum("count.skipped-steps", not finite)
         if self.stats is not None and finite:
@@ -151,19 +137,19 @@ class Learner(Stateful):
         result, scale = self._evaluate(checked), self.scaler.get_scale()
         policy, value = (
             _flat(torch.autograd.grad(scale * loss, trained, None, True, materialize_grads=True))
-            for loss in (result.policy_loss, result.value_loss)
+            for loss in result[2:]
         )
         with torch.no_grad():
             for buffer, before in buffers:  # Batch normalisation learns in the forward pass.
                 buffer.copy_(before)
         return len(checked.legal), policy.cpu().numpy() / scale, value.cpu().numpy() / scale
 
-    def _log_outputs(self, checked: CheckedBatch, result: Evaluation, stats: Stats) -> None:
-        stats.mean("loss.policy", result.policy_loss)
-        stats.mean("loss.value", result.value_loss)
-        if (scale := noise_scale(len(checked.legal), self.optimizer)) is not None:
+    def _log_outputs(self, checked: CheckedBatch, result: tuple[Any, ...], stats: Stats) -> None:
+        policy, values, policy_loss, value_loss = (tensor.detach().double() for tensor in result)
+        stats.mean("loss.policy", policy_loss)
+        stats.mean("loss.value", value_loss)
+        if (scale := report.noise_scale(len(checked.legal), self.optimizer)) is not None:
             stats.mean("noise-scale", scale)
-        policy, values = result.policy.detach().double(), result.values.detach().double()
         report.value_stats(checked.value_target.astype(np.float64), values.cpu().numpy(), stats)
         target = checked.target.astype(np.float64)
         prior = None if checked.prior is None else checked.prior.astype(np.float64)
@@ -179,7 +165,6 @@ class Learner(Stateful):
 
     def _export(self) -> dict[str, Any]:
         return {
-            "n_steps": self.n_steps,
             "value_unit": self.value_unit,
             "network": frozen_params(self.network),
             "optimizer": frozen_params(self.optimizer),
@@ -187,7 +172,6 @@ class Learner(Stateful):
         }
 
     def _stage(self, state: Mapping[str, Any]) -> Commit:
-        n_steps = check_int("n_steps", state["n_steps"], minimum=0)
         value_unit = check_float("value_unit", state["value_unit"], above=0)
         saved, network = _as_tensors(state["optimizer"]), _as_tensors(state["network"])
         for name, held in self.network.state_dict().items():
@@ -210,7 +194,7 @@ class Learner(Stateful):
         def commit() -> None:
             self.network.load_state_dict(network)
             self.optimizer.load_state_dict(saved)
-            self.scaler, self.n_steps, self.value_unit = scaler, n_steps, value_unit
+            self.scaler, self.value_unit = scaler, value_unit
 
         return commit
 

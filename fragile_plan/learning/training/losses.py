@@ -1,18 +1,14 @@
 """What the learner minimises, and the checks of the batch that it is given."""
 
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
-from fragile_plan.errors import InvalidValueError, import_extra
+from fragile_plan.errors import InvalidValueError
 from fragile_plan.learning.arrays import check_array
 from fragile_plan.learning.replay.records import named_fields
-
-if TYPE_CHECKING:
-    import torch
-else:
-    torch = import_extra("torch", "learn", "Training a network")
 
 _HALF_LOG_TWO_PI = math.log(2 * math.pi) / 2
 

@@ -1,14 +1,14 @@
 """Measuring the gradient noise scale while a learner trains."""
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from fragile_plan.checks import check_int
 from fragile_plan.errors import InvalidValueError
-from fragile_plan.learning.stateful import Commit, Stateful, assign
-from fragile_plan.learning.stats.noise import noise_scale_components
+from fragile_plan.learning.stateful import Stateful
+from fragile_plan.learning.stats.learner import noise_scale_components
 
 if TYPE_CHECKING:
     from fragile_plan.learning.training.learner import Learner
@@ -24,6 +24,8 @@ class NoiseScales(Stateful):
         learner: Whose ``stats`` receive the figures.
         interval: Calls of ``step`` between measurements.
     """
+
+    _state_keys: ClassVar = {"calls": "_calls"}
 
     def __init__(self, learner: "Learner", interval: int = 64) -> None:
         self.learner, self.interval = learner, check_int("interval", interval)
@@ -74,9 +76,3 @@ class NoiseScales(Stateful):
 
     def _settings(self) -> dict[str, Any]:
         return {"interval": self.interval}
-
-    def _export(self) -> dict[str, Any]:
-        return {"calls": self._calls}
-
-    def _stage(self, state: Mapping[str, Any]) -> Commit:
-        return assign(self, _calls=check_int("calls", state["calls"], minimum=0))

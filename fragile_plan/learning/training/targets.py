@@ -1,11 +1,10 @@
 """Keeping the value targets of one-player tasks up to date, and in sensible units."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from fragile_plan.checks import check_int
 from fragile_plan.learning.actors.rollouts import Transitions
 from fragile_plan.learning.arrays import check_array
 from fragile_plan.learning.frozen import Frozen
@@ -29,6 +28,8 @@ class ValueTargets(Stateful):
     Attributes:
         mean, spread: Of the targets, as last computed.
     """
+
+    _state_keys: ClassVar = {"consequences": "_transitions", "n_new": "_n_new"}
 
     def __init__(self, replay: RecordRing, settings: TrainingSettings) -> None:
         self._replay, self.settings = replay, settings
@@ -67,12 +68,9 @@ class ValueTargets(Stateful):
         spread = max(float(returns.std()), 0.01 * abs(self.mean))
         self.spread = spread if spread > 1e-9 else self.spread
 
-    def _stateful_parts(self) -> dict[str, Stateful | None]:
-        return {"consequences": self._transitions}
-
     def _export(self) -> dict[str, Any]:
-        return {"n_new": self._n_new, "units": [self.mean, self.spread]}
+        return {"units": [self.mean, self.spread]}
 
     def _stage(self, state: Mapping[str, Any]) -> Commit:
         mean, spread = check_array("units", state["units"], (2,)).tolist()
-        return assign(self, _n_new=check_int("n_new", state["n_new"], 0), mean=mean, spread=spread)
+        return assign(self, mean=mean, spread=spread)

@@ -1,12 +1,10 @@
 """The learning half of a round: decisions go into replay, and the learner takes its steps."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import ClassVar
 
 import numpy as np
+import torch
 
-from fragile_plan.checks import check_float, check_int
-from fragile_plan.errors import import_extra
 from fragile_plan.kernels.random import make_key
 from fragile_plan.learning.actors.rollouts import Rollout, Transitions
 from fragile_plan.learning.frozen import frozen_params
@@ -14,16 +12,11 @@ from fragile_plan.learning.league import League
 from fragile_plan.learning.network import PolicyValueNetwork, freezer, seeded_torch
 from fragile_plan.learning.replay.prioritized import PrioritizedReplayMemory
 from fragile_plan.learning.settings import TrainingSettings
-from fragile_plan.learning.stateful import Commit, Stateful, assign
+from fragile_plan.learning.stateful import Stateful
 from fragile_plan.learning.stats.stats import Stats
 from fragile_plan.learning.training.learner import Learner
 from fragile_plan.learning.training.noise import NoiseScales
 from fragile_plan.learning.training.targets import ValueTargets
-
-if TYPE_CHECKING:
-    import torch
-else:
-    torch = import_extra("torch", "learn", "Training a network")
 
 _STEPS_BETWEEN_STATS = 32
 _STEPS_BETWEEN_NOISE_SCALES = 512
@@ -34,6 +27,16 @@ _BETA_HALF_LIFE = 10_000
 
 class Trainer(Stateful):
     """Owns the replay memory, the learner and, in a two-player game, the league."""
+
+    _state_keys: ClassVar = {
+        "replay": "replay",
+        "learner": "learner",
+        "noise": "_noise",
+        "targets": "_targets",
+        "league": "league",
+        "seed": "_seed",
+        "steps_owed": "_steps_owed",
+    }
 
     def __init__(
         self,
@@ -114,14 +117,3 @@ class Trainer(Stateful):
         self.learner.value_unit = targets.spread
         if isinstance(network, PolicyValueNetwork):
             network.set_value_units(targets.mean, targets.spread, keep_outputs=True)
-
-    def _stateful_parts(self) -> dict[str, Stateful | None]:
-        parts = {"replay": self.replay, "learner": self.learner, "noise": self._noise}
-        return parts | {"targets": self._targets, "league": self.league}
-
-    def _export(self) -> dict[str, Any]:
-        return {"seed": self._seed, "steps_owed": self._steps_owed}
-
-    def _stage(self, state: Mapping[str, Any]) -> Commit:
-        steps_owed = check_float("steps_owed", state["steps_owed"], 0, 1)
-        return assign(self, _seed=check_int("seed", state["seed"], 0), _steps_owed=steps_owed)
