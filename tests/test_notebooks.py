@@ -14,7 +14,7 @@ Image = pytest.importorskip("PIL.Image")
 
 NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
 ALL_NEED = ("ipykernel", "matplotlib", "imageio_ffmpeg", "pygame")
-SOME_NEED = {"2_atari": ("ale_py",), "5_learning": ("torch",)}
+SOME_NEED = {"2_atari": ("ale_py",), "5_learning": ("torch",), "6_a_learnt_model": ("torch",)}
 
 
 def code_cells(notebook):
@@ -28,7 +28,7 @@ def pictures_in(cell):
 
 
 def test_notebooks_are_kept_without_outputs():
-    assert len(NOTEBOOKS) == 5
+    assert len(NOTEBOOKS) == 6
     for path in NOTEBOOKS:
         for cell in code_cells(nbformat.read(path, 4)):
             assert (cell.outputs, cell.execution_count) == ([], None), path.name
@@ -45,7 +45,9 @@ def test_a_notebook_runs_and_shows_its_pictures(path, tmp_path, monkeypatch):
     nbclient.NotebookClient(notebook, startup_timeout=300).execute(cwd=str(tmp_path))
     for cell in code_cells(notebook):
         # The live view must replace its picture at each update, not add another.
-        draws = any(call in cell.source for call in ("viz.plot_", "viz.Live(", "Image("))
+        draws = any(
+            call in cell.source for call in ("viz.plot_", "viz.Live(", "Image(", "plt.show(")
+        )
         pictures = pictures_in(cell)
         assert len(pictures) == draws, cell.source
         assert all(picture.std() > 5 for picture in pictures), cell.source

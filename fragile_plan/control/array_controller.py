@@ -120,7 +120,6 @@ class ArrayController:
             deadline = None
         search = self._search_for(kind_of(state), self._hurried_size if deadline else math.inf)
         kind, layout = search.kind, search.layout
-        whole = layout.n_moves * layout.dt
         n_steps = max(settings.max_steps - self.steps, 1) if settings.max_steps else None
         kept = search.blank if self._kept is None else self._kept
         if self._kept is not None and search is not self._last:
@@ -132,10 +131,10 @@ class ArrayController:
         if loss == math.inf:
             raise env.costs.not_finite()
         self._kept, self._last = kept if settings.keep_swarm else None, search
-        self.budget.spent += layout.samples(len(actions))
+        self.budget.spent += layout.samples(played := actions.shape[0])
         if deadline:
             roomy = 2 * (time.perf_counter() - began) < deadline - began
-            factor = 0.5 if len(actions) < whole else 2 if roomy else 1
+            factor = 0.5 if played < layout.n_moves * layout.dt else 2 if roomy else 1
             self._hurried_size = max(int(layout.n_walkers * factor), 2)
         actions = (self._in_space(actions) if kind.xp is np else actions)[:n_steps]
         value = loss / (layout.retrials or layout.futures) * (1 if settings.minimize else -1)

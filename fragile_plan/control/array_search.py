@@ -88,8 +88,9 @@ class ArraySearch:
         elite = np.log(max(_ELITE_SHARE * n, 1) + 0.5) - np.log(walkers + 1)
         self._elite, self._choices = kind.put(elite[elite > 0], real), kind.put(range(len(ones)))
         self._steps = kind.put(np.arange(n_moves * dt)[:, None, None], real)
-        self._gamma = getattr(settings, "gamma", None) or 1
-        self._by_rank, self._inf = kind.put(-np.log1p(walkers), real), kind.put([np.inf], real)
+        self._gamma = settings.gamma or 1
+        self._zero, self._inf = kind.put([[0], [np.inf]], real)
+        self._by_rank = kind.put(-np.log1p(walkers), real)
         self._powers = kind.put([[1], [1], [1 / (settings.n_rivals or _RIVALS)]], real)
         self._look = kind.compiled(self._look_ahead) if settings.compile else self._look_ahead
 
@@ -136,7 +137,7 @@ class ArraySearch:
         return xp.concat([plans[1:], plans[-1:]]), self._as_actions(best[:played])[:, 0], report
 
     def _at(self, state: Any, futures: int, n: int) -> Progress:
-        zeros = self._xp.zeros((futures, n), dtype=self.kind.real, device=self.kind.device)
+        zeros = self._xp.broadcast_to(self._zero, (futures, n))
         return Progress(self._xp.broadcast_to(state, (futures, n, self.kind.size)), zeros, zeros)
 
     def _clipped(self, moves: Any) -> Any:
@@ -160,15 +161,15 @@ class ArraySearch:
         xp, env, kind, stop = self._xp, self._env, self.kind, min(stop, self.layout.n_moves)
         actions, (futures, n, width) = self._as_actions(moves[start:stop]), at.states.shape
         n_steps, share = actions.shape[0], futures // len(env.members)
-        rngs = iter(kind.split(rng, len(env.members) * n_steps))
-        trails: list[list[Any]] = []
+        rngs, trails = iter(kind.split(rng, len(env.members) * n_steps)), []
         steps = slice(start * self.layout.dt, stop * self.layout.dt)
         counted = None if counted is None else counted[steps]
-        for now in xp.unstack(xp.reshape(at.states, (-1, share * n, width))):
+        for member in range(len(env.members)):
+            now = xp.reshape(at.states, (-1, share * n, width))[member]
             # A step may write into its arguments, or into its last answer, so it gets copies.
             trail, now = [now], kind.copy(now)
             for step, action in enumerate(xp.unstack(xp.concat([actions] * share, axis=1))):
-                now = env.next_states(kind, len(trails), now, action, next(rngs))
+                now = env.next_states(kind, member, now, action, next(rngs))
                 frozen = counted is not None  # A state stays as it is past the episode's end.
                 trail.append(xp.where(counted[step], now, trail[-1]) if frozen else kind.copy(now))
             trails.append(trail)
@@ -182,9 +183,9 @@ class ArraySearch:
             deaths = xp.cumulative_sum(fatal, axis=0) + lost
             # The fatal step is paid for if its cost is finite, and none after it.
             paid = (deaths == 0) | ((deaths == fatal) & xp.isfinite(rewards))
-            rewards = xp.where(paid, rewards, 0.0)
+            rewards = xp.where(paid, rewards, self._zero)
             lost = lost + xp.sum(deaths > 0, axis=0, dtype=kind.real)
-        rewards = rewards if counted is None else xp.where(counted, rewards, 0.0)
+        rewards = rewards if counted is None else xp.where(counted, rewards, self._zero)
         rewards = rewards if self._gamma == 1 else rewards * self._gamma ** self._steps[steps]
         states = xp.reshape(_joined(xp, [trail[-1] for trail in trails], 0), at.states.shape)
         return Progress(states, at.returns + xp.sum(rewards, axis=0, dtype=kind.real), lost), stop
@@ -194,7 +195,7 @@ class ArraySearch:
 
         To be fit is to have a finite return, and among those to have lived longest.
         """
-        xp, total = self._xp, self._xp.sum(returns, axis=0)
+        xp, total = self._xp, returns[0] if returns.shape[0] == 1 else self._xp.sum(returns, axis=0)
         fit = xp.abs(total) < self._inf
         if self._env.costs.is_dead is not None:
             lost = xp.where(fit, xp.sum(lost, axis=0), self._inf)
@@ -219,7 +220,9 @@ class ArraySearch:
         ancestors = xp.where(clones, stand_ins[companions], self._walkers)
         moves, played = xp.take(moves, ancestors, axis=1), moves.shape[0] - noise.shape[0]
         ahead = self._clipped(moves[played:] + noise * clones[:, None])
-        return Progress(*(field[:, ancestors] for field in at)), xp.concat([moves[:played], ahead])
+        lost = at.lost if self._env.costs.is_dead is None else at.lost[:, ancestors]
+        at = Progress(at.states[:, ancestors], at.returns[:, ancestors], lost)
+        return at, xp.concat([moves[:played], ahead])
 
     def _judge(self, at: Progress, moves: Any, n_steps: Any) -> tuple[Any, Any, Any]:
         """Return the best plan and the mean of the best ones, each (T, 1, d), and the report."""
@@ -228,7 +231,7 @@ class ArraySearch:
             states = xp.reshape(states, (-1, states.shape[2]))
             final = self._env.costs.final_rewards(states, states.shape[0], xp)
             final = xp.reshape(xp.astype(final, real), returns.shape)
-            returns = returns + xp.where(lost == 0, final * self._gamma**n_steps, 0.0)
+            returns = returns + xp.where(lost == 0, final * self._gamma**n_steps, self._zero)
         losses, fit = self._losses(returns, lost)
         elite = xp.argsort(losses, stable=True)[: self._elite.shape[0]]
         weights, moves_of = self._elite[: elite.shape[0]] * fit[elite], moves[:, elite]

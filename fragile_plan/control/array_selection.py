@@ -27,10 +27,10 @@ def virtual_rewards(
     gaps = (terms - terms @ shares) * living
     z = gaps / xp.sqrt((gaps * gaps) @ shares + tiny)
     above = xp.maximum(z, tiny)
-    by_score, by_distance = xp.unstack(xp.exp(z - above) + xp.log1p(above))
-    if (rules.reward_scale, rules.distance_scale) != (1, 1):
-        by_score, by_distance = by_score**rules.reward_scale, by_distance**rules.distance_scale
-    return by_score * by_distance * living
+    terms = xp.exp(z - above) + xp.log1p(above)
+    if rules.reward_scale == rules.distance_scale == 1:
+        return terms[0] * terms[1] * living
+    return terms[0] ** rules.reward_scale * terms[1] ** rules.distance_scale * living
 
 
 def choose_clones(xp: Any, virtual: Any, places: Any, coins: Any) -> tuple[Any, Any]:

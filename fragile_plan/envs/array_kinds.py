@@ -29,7 +29,7 @@ class ArrayKind:
 
     def __init__(self, state: Any) -> None:
         self.xp: Any = array_api_compat.array_namespace(state, use_compat=self._needs_compat)
-        self.device, self.dtype, self.size = array_api_compat.device(state), state.dtype, len(state)
+        self.device, self.dtype, self.size = state.device, state.dtype, state.shape[0]
         self.real = self.xp.float64 if state.dtype == self.xp.float64 else self.xp.float32
 
     def put(self, values: Any, dtype: Any = None) -> Any:

@@ -85,7 +85,7 @@ class Dynamics(Environment):
     def checked_state(self, name: str, value: Any) -> Any:
         """Return one state, (nx,), in its own kind of array. Under a float action it is float."""
         state = value if is_foreign(value) else np.asarray(value)
-        xp = kind_of(state).xp if is_foreign(state) else np
+        xp = kind_of(state).xp if is_foreign(state) and state.ndim else np
         if state.ndim != 1 or not state.shape[0] or not is_real_array(state, xp):
             raise InvalidValueError(
                 f"{name} is {describe(state)}: pass one state, a vector of numbers of shape (nx,)."

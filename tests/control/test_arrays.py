@@ -218,3 +218,21 @@ def test_options_that_need_walkers_get_the_general_planner():
         fp.StepSwarm(env, compile=True, **options)
     with pytest.raises(ValueError, match="needs Torch or JAX"):
         fp.StepSwarm(line(), compile=True).plan(np.zeros(1))
+
+
+def test_a_limit_between_two_float32_numbers_is_kept():
+    env = line(action_space=spaces.Box(-0.1, 0.1, (1,), np.float64), start=np.zeros(1, np.float32))
+    assert fp.StepSwarm(env, max_steps=3, **QUIET).run().actions.max() == 0.1
+
+
+@pytest.mark.parametrize("state", [np.zeros((1, 1)), 0.0, ["a"], []])
+def test_a_state_is_one_vector(state):
+    with pytest.raises(ValueError, match=r"shape \(nx,\)"):
+        fp.StepSwarm(line()).plan(state)
+
+
+@pytest.mark.parametrize(("max_steps", "value"), [(None, 1.75 + 8 / 8), (2, 1.5 + 8 / 4)])
+def test_gamma_discounts_each_step_and_the_final_cost(max_steps, value):
+    env = line(cost=lambda x, u: 0 * x[:, 0] - 1, final_cost=lambda x: 0 * x[:, 0] - 8)
+    swarm = fp.StepSwarm(env, gamma=0.5, step_epochs=3, max_steps=max_steps)
+    assert swarm.plan(np.zeros(1)).value == value
