@@ -86,7 +86,8 @@ def score(job: Job) -> Outcome:
             torch.manual_seed(seed)
             decide = make_mppi(task, job["samples"], job["chosen"]).command
         else:
-            swarm = make_swarm(task, samples_per_step=job["samples"], seed=seed, **job["chosen"])
+            options = {"samples_per_step": job["samples"], "borrow": 0} | job["chosen"]
+            swarm = make_swarm(task, seed=seed, **options)
             decide = lambda state, swarm=swarm: swarm.plan(state).action  # noqa: E731
         scores += [play(task, lambda x, decide=decide: decide(x[0])[None], [seed], [gain])[0]]
     return {"score": float(np.mean(scores))}

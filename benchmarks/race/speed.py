@@ -71,7 +71,7 @@ def speed(job: Job) -> Outcome:
     torch.manual_seed(0)
     device, compiles = job["device"], job["mode"] == "compiled"
     task = models.network(device) if job["model"] == "network" else models.pendulum(torch)
-    options = {"samples_per_step": job["samples"], "seed": 0}
+    options = {"samples_per_step": job["samples"], "borrow": 0, "seed": 0}
     start = torch.zeros(2, device=device)
     # pytorch-mppi gets the horizon, and so the number of walkers, that we choose.
     job = job | {"horizon": len(make_swarm(task, **options).plan(start).actions)}

@@ -95,7 +95,7 @@ def trees(job: Job) -> Outcome:
     """Both sides' scores and times, with mctx's best policy and rollouts on other seeds."""
     with jax.default_device(jax.devices(job["device"].partition(":")[0])[0]):
         env = fp.Dynamics(step, cost=cost, action_space=spaces.Discrete(N_ACTIONS))
-        swarm = fp.StepSwarm(env, samples_per_step=job["samples"], compile=True, seed=0)
+        swarm = fp.StepSwarm(env, samples_per_step=job["samples"], borrow=0, compile=True, seed=0)
 
         def ours(state: Any, tick: int) -> Any:
             if tick % 1000 == 0:

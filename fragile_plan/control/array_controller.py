@@ -29,6 +29,8 @@ _HONOURED = {
 _SEGMENTS = 3
 # The horizon is this times the sixth root of the budget: 25 moves at 1,280 samples, 43 at 32,000.
 _HORIZON_FACTOR = 7.6
+# Passes of an episode's first decision, which has no plan to start from, if it may borrow them.
+_FIRST_PASSES = 8
 # Under a deadline the swarm starts no larger than this, and doubles while there is time.
 _SURELY_QUICK = 32
 
@@ -124,14 +126,17 @@ class ArrayController:
         kept = search.blank if self._kept is None else self._kept
         if self._kept is not None and search is not self._last:
             kept = kind.put(kind_of(kept).read(kept), kind.real)
+        fixed = deadline or settings.max_samples or (settings.n_walkers and settings.step_epochs)
+        borrows = self._kept is None and settings.keep_swarm and not fixed
         with kind.untracked():
-            seed = make_key(settings.seed, "arrays", epoch) % 2**31
-            kept, actions, report = search.search(state, kept, seed, n_steps, deadline)
+            for again in range(max(min(settings.borrow, _FIRST_PASSES) * borrows, 1)):
+                seed = make_key(settings.seed, "arrays", epoch, again) % 2**31
+                kept, later, actions, report = search.search(state, kept, seed, n_steps, deadline)
+                self.budget.spent += layout.samples(played := actions.shape[0])
         loss, *votes = kind.read(report).tolist()
         if loss == math.inf:
             raise env.costs.not_finite()
-        self._kept, self._last = kept if settings.keep_swarm else None, search
-        self.budget.spent += layout.samples(played := actions.shape[0])
+        self._kept, self._last = later if settings.keep_swarm else None, search
         if deadline:
             roomy = 2 * (time.perf_counter() - began) < deadline - began
             factor = 0.5 if played < layout.n_moves * layout.dt else 2 if roomy else 1
@@ -196,5 +201,5 @@ def _layout(env: Dynamics, settings: StepSettings) -> Layout:
             "n_walkers or step_epochs."
         )
     segment = settings.clone_interval or math.ceil(n_moves / _SEGMENTS)
-    retrials = (shares - 1) * max(n * futures // (FINALISTS * members), 1) * members
+    retrials = (shares - 1) * (n * futures // (FINALISTS * members)) * members
     return Layout(n, n_moves, segment, dt, futures, retrials)

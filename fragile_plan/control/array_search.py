@@ -100,8 +100,8 @@ class ArraySearch:
         Only the first ``n_steps`` count, and no segment is begun that would end after ``due``.
 
         Returns:
-            The plans to keep for the next move; the best plan's action for each step played;
-            and a report: its loss, then the votes for each discrete action.
+            The plans to keep, and the same one move later; the best plan's action for each step
+            played; and a report: its loss, then the votes for each discrete action.
         """
         kind, (n, n_moves, segment, *_) = self.kind, self.layout
         normal, uniform = kind.draw(seed, self._white.shape, ((n_moves - 1) // segment, 3, n))
@@ -111,7 +111,7 @@ class ArraySearch:
 
     def _look_ahead(
         self, state: Any, kept: Any, normal: Any, uniform: Any, rng: Any, counted: Any, due: Any
-    ) -> tuple[Any, Any, Any]:
+    ) -> tuple[Any, Any, Any, Any]:
         xp, (n, n_moves, segment, dt, futures, retrials) = self._xp, self.layout
         rngs, began = self.kind.split(rng, uniform.shape[0] + 2), due and time.perf_counter()
         waves = self._cosines @ xp.reshape(normal, (n_moves, -1))
@@ -134,7 +134,8 @@ class ArraySearch:
             at, _ = self._play(at, moves, 0, played, counted, rngs[-1])
             best, _, report = self._judge(at, moves, ahead)
         plans = xp.concat([best, mean], axis=1)
-        return xp.concat([plans[1:], plans[-1:]]), self._as_actions(best[:played])[:, 0], report
+        later = xp.concat([plans[1:], plans[-1:]])
+        return plans, later, self._as_actions(best[:played])[:, 0], report
 
     def _at(self, state: Any, futures: int, n: int) -> Progress:
         zeros = self._xp.broadcast_to(self._zero, (futures, n))

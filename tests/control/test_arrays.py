@@ -59,7 +59,7 @@ def test_a_seed_fixes_a_noisy_episode_and_its_plan_replays(xp):
     one, other = swarm.run(), swarm.run()
     assert one.reward == other.reward == pytest.approx(one.replay())
     assert one.reward > -4.5
-    assert one.n_samples <= 400 * 5
+    assert one.n_samples <= 400 * (5 + 7)
 
 
 def test_discrete_actions_reach_the_best_return():
@@ -92,7 +92,7 @@ def test_the_search_reads_nothing_back(discrete):
     env = line(is_dead=lambda x: x[:, 0] > 4, final_cost=lambda x: x[:, 0], **changes)
     layout = Layout(16, 4, 2, 2, 2, 0 if discrete else 4)
     search = ArraySearch(env, kind_of(state), layout, StepSettings())
-    kept, actions, report = search.search(state, search.blank, 0, 5, None)
+    kept, _, actions, report = search.search(state, search.blank, 0, 5, None)
     assert kept.is_meta & actions.is_meta & report.is_meta
     assert actions.shape == ((8,) if discrete else (8, 1))
     with pytest.raises(NotImplementedError, match="meta"):
@@ -236,3 +236,10 @@ def test_gamma_discounts_each_step_and_the_final_cost(max_steps, value):
     env = line(cost=lambda x, u: 0 * x[:, 0] - 1, final_cost=lambda x: 0 * x[:, 0] - 8)
     swarm = fp.StepSwarm(env, gamma=0.5, step_epochs=3, max_steps=max_steps)
     assert swarm.plan(np.zeros(1)).value == value
+
+
+@pytest.mark.parametrize(("borrow", "passes"), [(30, 8), (3, 3), (0, 1)])
+def test_only_the_first_decision_borrows(borrow, passes):
+    swarm = fp.StepSwarm(line(), samples_per_step=64, borrow=borrow, **QUIET)
+    drive(swarm, np.zeros(1), 3)
+    assert swarm.n_samples == 64 * (passes + 2)
