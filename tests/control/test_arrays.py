@@ -185,7 +185,8 @@ def test_a_step_may_write_into_its_arguments():
 
 def test_dt_minimize_and_borrow_are_honoured():
     env = line(cost=None, reward=lambda x, u: x[:, 0])
-    swarm = fp.StepSwarm(env, dt=3, minimize=True, borrow=0, samples_per_step=300, **QUIET)
+    options = {"samples_per_step": 300, "step_epochs": 2, "borrow": 0}
+    swarm = fp.StepSwarm(env, dt=3, minimize=True, **options, **QUIET)
     decision = swarm.plan(np.zeros(1))
     assert decision.dt == 3
     assert decision.actions[0] == decision.actions[1] == decision.actions[2] < -0.5
