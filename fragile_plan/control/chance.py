@@ -47,7 +47,6 @@ class ChancePlanner(Planner):
         self.reset()
 
     def reset(self) -> None:
-        """Forget everything."""
         self.swarm.reset()
         self._transitions = Transitions()
         self._best_first: tuple[np.ndarray, int] | None = None
@@ -219,7 +218,6 @@ class ChancePlanner(Planner):
         return walkers
 
     def state_dict(self) -> dict[str, Any]:
-        """Return what lasts from one decision to the next."""
         return {
             "scout": self.swarm.state_dict(),
             "last_path": self._last_path,
@@ -227,7 +225,6 @@ class ChancePlanner(Planner):
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Undo ``state_dict``."""
         self.swarm.load_state_dict(state["scout"])
         self._last_path = state["last_path"]
         self._transitions.load_state_dict(state["transitions"])

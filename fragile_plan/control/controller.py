@@ -12,6 +12,7 @@ from fragile_plan.control.futures import Plans, draw_seeds, imagine
 from fragile_plan.control.kept_swarm import BORROWED
 from fragile_plan.control.luck import Luck
 from fragile_plan.control.pace import choose_dt
+from fragile_plan.control.planner import Planner
 from fragile_plan.control.policy_rollouts import PolicyRollouts
 from fragile_plan.control.receding import RecedingSearch
 from fragile_plan.control.scouting import ScoutedPlans
@@ -55,7 +56,7 @@ class Controller:
             return SegmentSearch(env, model, settings, self.traits)
 
         self._under_chance = ChancePlanner(make_swarm(), settings)
-        self._kept: ScoutedPlans | PolicyRollouts
+        self._kept: Planner
         has_policy = isinstance(self._under_chance.swarm.model, PolicyModel)
         if follows_policy := has_policy and settings.keep_swarm and settings.revise:
             once = settings.replace(backtrack=False)  # The policy would die the same way again.
@@ -86,7 +87,7 @@ class Controller:
         self.settings = settings
 
     @property
-    def _planner(self) -> ScoutedPlans | PolicyRollouts | ChancePlanner:
+    def _planner(self) -> Planner:
         return self._under_chance if self._averaging else self._kept
 
     @property

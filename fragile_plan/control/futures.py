@@ -6,9 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fragile_plan.control.budget import Budget
-from fragile_plan.envs.actions import are_legal
 from fragile_plan.envs.base import Environment
-from fragile_plan.states import StatesEnv, StatesModel
+from fragile_plan.states import StatesEnv
 
 
 class Plans(NamedTuple):
@@ -67,18 +66,7 @@ def play_out(
     (n_plans, length), n_futures = plans.dts.shape, seeds.shape[-1]
     rows = np.repeat(np.arange(n_plans), n_futures)
     states = imagine(env, starts.take(rows % starts.n), np.resize(seeds, len(rows)))
-    rewards, samples = np.zeros((len(rows), length)), 0
-    going = np.ones(len(rows), dtype=bool)
-    for move in range(length):
-        actions = plans.actions[rows, move]
-        going &= ~(states.oobs | states.terminals)
-        if "action_masks" in states:
-            going &= are_legal(env.action_space, states["action_masks"], actions)
-        dts = plans.dts[rows, move] * going
-        if not dts.any():
-            break
-        env.advance(StatesModel(len(rows), actions=actions, dt=np.maximum(dts, 1)), states, dts)
-        rewards[:, move] = np.where(dts > 0, states.rewards, 0.0)
-        samples += int(dts.sum())
-    budget.charge(samples, started)
+    dts = plans.dts[rows]
+    rewards = env.advance_segment(states, plans.actions[rows], dts)
+    budget.charge(int(dts.sum()), started)
     return states, rewards.reshape(n_plans, n_futures, length)

@@ -40,7 +40,6 @@ class KeptPlans(KeptSwarm):
         self._stale, self._waited = False, 0
 
     def depart(self) -> None:
-        """Note that the real state is not the one from which the walkers set out."""
         self._stale = self._kept
 
     @property

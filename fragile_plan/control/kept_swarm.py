@@ -29,6 +29,11 @@ _FAR = 128
 _RESCUE_WAIT = 0.2
 # The most walkers, as a multiple of the moves that one decision can pay for.
 _MOST_WALKERS = 3
+# Resizing loses walkers at random, so it waits until the size is off by this share, or in a first
+# search until the samples left over those needed leave this range. One resize grows it so much.
+_RESIZE, _FIT, _MOST_GROWTH = 0.06, (0.9, 1.3), 1.5
+# A cheaper way to a prize is sought among those up to this many times as long.
+_DETOUR = 3
 
 
 def _capped(size: float, budget: Budget) -> int:
@@ -41,11 +46,9 @@ def _prize(walkers: StepWalkers) -> float:
 
 
 class KeptSwarm(Planner):
-    """Keeps a swarm ahead of the root, and has a fresh one challenge it when samples are spare.
+    """Keeps a swarm ahead of the root, and has a fresh one challenge it when samples are spare."""
 
-    Attributes:
-        swarm: The swarm whose walkers decide.
-    """
+    swarm: SegmentSearch
 
     def __init__(self, make_swarm: Callable[[], SegmentSearch], settings: StepSettings) -> None:
         self._settings = settings
@@ -55,30 +58,25 @@ class KeptSwarm(Planner):
         self.reset()
 
     def reset(self) -> None:
-        """Forget everything."""
         self.swarm.reset()
         self._rival.reset()
         self._n_searches = 0
         self.forget()
 
     def forget(self) -> None:
-        """Start the next search afresh, since reality did not go as simulated."""
         self._kept = False
 
     @property
     def swarms(self) -> tuple[SegmentSearch, SegmentSearch]:
-        """The swarm that decides, and the one that challenges it."""
         return self.swarm, self._rival
 
     @property
     def has_plan(self) -> bool:
-        """Whether the next decision can be made without a single sample."""
         return self._kept and self.swarm.lead > 0
 
     def search(
         self, root: StatesEnv, budget: Budget, max_steps: int | None, rng: np.random.Generator
     ) -> StepWalkers:
-        """Look ahead from ``root``, at most ``max_steps`` simulator steps."""
         settings, swarm = self._settings, self.swarm
         rate = budget.rate / budget.dt
         n_walkers, lead = settings.n_walkers, settings.step_epochs
@@ -127,8 +125,8 @@ class KeptSwarm(Planner):
             wanted = min(wanted, self._moves_in_episode(swarm, budget))
             if grow and settings.n_walkers is None and _STRIDE < swarm.lead < wanted:
                 cost = (budget.spent - spent) / (swarm.n_epochs - epoch) * (wanted - swarm.lead)
-                if cost > 0 and not 0.9 < budget.left / cost < 1.3:
-                    size = swarm.walkers.n_walkers * min(budget.left / cost, 1.5)
+                if cost > 0 and not _FIT[0] < budget.left / cost < _FIT[1]:
+                    size = swarm.walkers.n_walkers * min(budget.left / cost, _MOST_GROWTH)
                     swarm.resize(_capped(size, budget))
 
     @staticmethod
@@ -167,10 +165,10 @@ class KeptSwarm(Planner):
         swarm = self.swarm
         if not swarm.walkers.running().any():
             return
-        window = lead / 2
+        window = lead / 2  # Decisions.
         size = (budget.moves_left + rate * window) / (lead - swarm.lead + window)
         size = _capped(size, budget)
-        if abs(size - swarm.walkers.n_walkers) > 0.06 * size:
+        if abs(size - swarm.walkers.n_walkers) > _RESIZE * size:
             swarm.resize(size)
 
     def _revise(self, root: StatesEnv, budget: Budget, lead: int, max_steps: int | None) -> None:
@@ -180,7 +178,7 @@ class KeptSwarm(Planner):
         doomed = walkers.env_states.oobs.all()
         if goal is not None:
             # A prize might be had more cheaply by a slower way, but not a mere end to the costs.
-            lead = min(lead, 3 * goal) if walkers.living_costs and _prize(walkers) else goal
+            lead = min(lead, _DETOUR * goal) if walkers.living_costs and _prize(walkers) else goal
         elif doomed:
             lead = min(lead, swarm.lead + max(swarm.lead // 4, _STRIDE))
         else:
@@ -241,12 +239,10 @@ class KeptSwarm(Planner):
         return (tree.actions[path], tree.dts[path]) if len(path) else super().plan_after(action, dt)
 
     def follow(self, action: np.ndarray, dt: int, root: StatesEnv) -> None:
-        """Move the root by a move that was played and led to ``root``, keeping who agreed."""
         path = self._nodes_after(action, dt) if self._settings.keep_swarm else []
         self._kept = len(path) > 0 and self.swarm.move_root(int(path[0]), root)
 
     def state_dict(self) -> dict[str, Any]:
-        """Return what lasts from one decision to the next."""
         return {
             "scout": self.swarm.state_dict(),
             "rival": self._rival.state_dict(),
@@ -255,7 +251,6 @@ class KeptSwarm(Planner):
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Undo ``state_dict``."""
         self.swarm.load_state_dict(state["scout"])
         self._rival.load_state_dict(state["rival"])
         self._kept, self._n_searches = state["kept"], state["n_searches"]

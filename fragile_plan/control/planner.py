@@ -6,12 +6,29 @@ from typing import Any
 import numpy as np
 
 from fragile_plan.control.budget import Budget
+from fragile_plan.control.receding import RecedingSearch
 from fragile_plan.population.walkers import StepWalkers
 from fragile_plan.states import StatesEnv
 
 
 class Planner(ABC):
-    """Looks ahead from the root of each decision."""
+    """Looks ahead from the root of each decision.
+
+    Attributes:
+        swarm: The swarm whose walkers decide.
+    """
+
+    swarm: RecedingSearch
+
+    @property
+    def swarms(self) -> tuple[RecedingSearch, ...]:
+        """Every swarm that it searches with."""
+        return (self.swarm,)
+
+    @property
+    def has_plan(self) -> bool:
+        """Whether the next decision can be made without a single sample."""
+        return False
 
     @abstractmethod
     def search(
@@ -26,6 +43,12 @@ class Planner(ABC):
 
     def follow(self, action: np.ndarray, dt: int, root: StatesEnv) -> None:  # noqa: B027
         """Take note of the move played, and of the state to which it should lead."""
+
+    def depart(self) -> None:  # noqa: B027
+        """Take note that the next root is not that state."""
+
+    def forget(self) -> None:  # noqa: B027
+        """Take note that a move was played which it was not told of."""
 
     def plan_after(self, action: np.ndarray, dt: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the actions and ``dts`` of the last search's best plan that begins so."""

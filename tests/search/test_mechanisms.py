@@ -185,11 +185,24 @@ def test_a_slow_system_gets_longer_moves_unless_dt_is_given():
         def rule(self, place, time, action, luck):
             return (-1.0) ** time + 0.1 * action[:, 0], 0.0, False, False
 
+    class Heavy(worlds.Slider):
+        def rule(self, place, time, action, luck):
+            place = place + 0.1 * action[:, 0] + np.sin(time / 9)
+            return place, -np.abs(place - 3), False, False
+
     def first_dt(world, **options):
         return fp.StepSwarm(world, samples_per_step=100, seed=0, **options).plan(world.reset()).dt
 
-    assert first_dt(worlds.Slider()) > 2
-    assert first_dt(Jumpy()) == first_dt(worlds.Slider(), dt=1) == 1
+    assert first_dt(Heavy()) > 2
+    assert first_dt(Jumpy()) == first_dt(Heavy(), dt=1) == 1
+    assert first_dt(Heavy(20)) == first_dt(Heavy(), max_steps=20) == 1
+
+
+@pytest.mark.parametrize("length", [20, np.inf])
+def test_a_point_without_inertia_is_steered_step_by_step(length):
+    result = fp.StepSwarm(worlds.Slider(length), samples_per_step=1280, max_steps=20, seed=0).run()
+    assert set(result.dts) == {1}
+    assert -3.2 < result.reward <= -3
 
 
 def test_the_learnt_value_is_the_reward_still_to_come():
