@@ -14,7 +14,7 @@ from fragile_plan.checks import check_int
 from fragile_plan.envs.base import Environment
 from fragile_plan.envs.function import Function
 from fragile_plan.envs.make import make_env
-from fragile_plan.envs.workers import worker_pool
+from fragile_plan.envs.parallel import worker_pool
 from fragile_plan.errors import InvalidValueError
 from fragile_plan.kernels.random import make_key
 from fragile_plan.limits import MAX_WORKERS

@@ -24,28 +24,20 @@ class Kept(NamedTuple):
 
 
 class Share(NamedTuple):
-    """Some walkers on their way to a worker.
-
-    Attributes:
-        size: The number of walkers.
-        fields: Each field's distinct rows, with their order if any is repeated.
-        token: Names this share, and later the states that come of it.
-        refers_to: The token of the kept states that stand in for some of these, if any do.
-        places: (size,) each state's place among those, or -1 if it is in ``fields``.
-    """
+    """Some walkers on their way to a worker."""
 
     size: int
+    # Each field's distinct rows, with their order if any is repeated.
     fields: dict[str, tuple[np.ndarray, np.ndarray | None]]
-    token: int
+    token: int  # Names this share, and later the states that come of it.
+    # The token of the kept states that stand in for some of these, if any do.
     refers_to: int | None = None
+    # (size,) each state's place among those, or -1 if it is in ``fields``.
     places: np.ndarray | None = None
 
     def unpack(self, kept: Kept | None = None) -> StatesEnv | None:
         """Return the walkers, or None if ``kept`` is not what they refer to."""
-        fields = {
-            name: rows if order is None else rows[order]
-            for name, (rows, order) in self.fields.items()
-        }
+        fields = {k: rows if at is None else rows[at] for k, (rows, at) in self.fields.items()}
         if self.places is not None:
             if kept is None or kept.token != self.refers_to:
                 return None
@@ -54,7 +46,6 @@ class Share(NamedTuple):
 
 
 def is_opaque(field: np.ndarray) -> bool:
-    """Whether a field holds one object for each walker."""
     return field.dtype == object and field.ndim == 1
 
 
@@ -65,17 +56,10 @@ def split(
     n_shares: int,
     kept: Sequence[Kept] = (),
 ) -> list[tuple[np.ndarray, Share]]:
-    """Divide the walkers at ``rows`` into at most ``n_shares`` of nearly equal cost.
+    """Divide the walkers at ``rows``, (m,), into at most ``n_shares`` of nearly equal ``costs``.
 
-    Args:
-        env_states: All walkers.
-        rows: (m,) the ones to step.
-        costs: (m,) the positive cost of each.
-        n_shares: The number of workers.
-        kept: What the worker of each share is thought to hold.
-
-    Returns:
-        For each share, its rows in ``env_states`` and its walkers.
+    ``kept`` is what the worker of each share is thought to hold. Each share is returned with its
+    rows in ``env_states``.
     """
     fields = {name: env_states.per_walker(name) for name, _ in env_states.items()}
     firsts = {name: _first_equal_rows(field) for name, field in fields.items()}

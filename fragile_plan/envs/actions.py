@@ -176,7 +176,6 @@ class ActionFormat:
         return actions, dts if len(dts) == n_walkers else np.repeat(dts, n_walkers)
 
     def plan(self, actions: Any, dts: Any) -> list[tuple[Any, int]]:
-        """Return a plan as (action, dt) pairs."""
         if len(actions) != len(dts):
             raise InvalidValueError(f"The plan has {len(actions)} actions but {len(dts)} dts.")
         return list(zip(self.each(self.cast(actions)), whole_dts(dts).tolist(), strict=True))

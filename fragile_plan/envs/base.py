@@ -4,20 +4,52 @@ import functools
 import threading
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from typing import Any, Self, TypeVar, cast
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, Self, TypeVar, cast
 
 import gymnasium
 import numpy as np
 
 from fragile_plan.envs.actions import are_legal
-from fragile_plan.envs.trajectory import Step, Trajectory
 from fragile_plan.errors import InvalidValueError
 from fragile_plan.states import StateDict, StatesEnv, StatesModel
 
+Step = tuple[Any, float, bool, bool]
+"""What one step gave: the observation, the reward, ``terminated`` and ``truncated``."""
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 # By the id of an environment. They are kept apart from it, since a lock cannot be copied.
 _LOCKS: dict[int, threading.RLock] = {}
+
+
+class Trajectory(NamedTuple):
+    """T steps, in Gymnasium's terms.
+
+    Attributes:
+        observations: (T + 1, ...), the first from ``reset``. Where they are not numbers or arrays
+            of one shape, as in a ``Dict`` space, an array of the objects themselves.
+        actions: (T, ...).
+        rewards, terminations, truncations: (T,).
+    """
+
+    observations: np.ndarray
+    actions: np.ndarray
+    rewards: np.ndarray
+    terminations: np.ndarray
+    truncations: np.ndarray
+
+    @classmethod
+    def of(cls, steps: Sequence[Step], actions: np.ndarray, dts: np.ndarray) -> Self:
+        """Stack the ``steps`` that a plan led to. The first stands for the reset."""
+        seen, rewards, terminations, truncations = zip(*steps, strict=True)
+        numeric = all(isinstance(x, np.ndarray | np.generic | int | float) for x in seen)
+        stacks = numeric and len({np.shape(x) for x in seen}) == 1
+        return cls(
+            np.stack(seen) if stacks else np.fromiter(seen, object),
+            np.repeat(actions, np.asarray(dts, np.int64), axis=0)[: len(steps) - 1],
+            np.array(rewards[1:], np.float64),
+            np.array(terminations[1:], bool),
+            np.array(truncations[1:], bool),
+        )
 
 
 def exclusive(method: _Method) -> _Method:
@@ -169,9 +201,8 @@ class Environment(ABC):
             going &= ~(env_states.oobs | env_states.terminals)
             played, steps = np.ascontiguousarray(actions[:, move]), dts[:, move] * going
             if "action_masks" in env_states:
-                going &= are_legal(space, env_states.per_walker("action_masks"), played) | (
-                    steps == 0
-                )
+                masks = env_states.per_walker("action_masks")
+                going &= are_legal(space, masks, played) | (steps == 0)
                 steps *= going
             if (moved := steps > 0).any():
                 moves = StatesModel._of(n, {"actions": played, "dt": np.maximum(steps, 1)})

@@ -49,7 +49,6 @@ class CheckReport:
     notes: tuple[str, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
-        """Return the report as JSON values."""
         return dataclasses.asdict(self) | {"notes": list(self.notes)}
 
     def __str__(self) -> str:

@@ -109,7 +109,6 @@ class Function(Environment):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """The shape of one point."""
         return self.bounds.shape
 
     def get_params_dict(self) -> StateDict:
@@ -240,9 +239,8 @@ class Function(Environment):
         values, gradients, inside = self.probe(walkers.states)
         fields = {"n_steps": inside.astype(np.int64)}
         walkers.oobs[:] = ~np.isfinite(values)
-        if (measured := self.constraints.beside(values[inside], walkers.states[inside])).shape[
-            1
-        ] > 1:
+        measured = self.constraints.beside(values[inside], walkers.states[inside])
+        if measured.shape[1] > 1:
             walkers.oobs[inside] |= violations(measured[:, 1:]) > 0
             fields["measured"] = np.full((walkers.n, measured.shape[1]), np.nan)
             fields["measured"][inside] = measured

@@ -1,4 +1,4 @@
-"""Environments that step another environment on worker processes or Ray actors."""
+"""Stepping an environment on worker processes or Ray actors, and the ``workers=`` option."""
 
 import pickle
 from abc import abstractmethod
@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fragile_plan._aliases import forwarded
 from fragile_plan.checks import check_int
 from fragile_plan.envs._shares import Kept, Share, is_opaque, split
 from fragile_plan.envs.base import Environment, exclusive
@@ -62,20 +63,7 @@ class _Stepper:
         self.env.close()
 
 
-class _Delegate:
-    """An attribute that is read from and written to the wrapped environment."""
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self._name = name
-
-    def __get__(self, wrapper: Any, owner: type | None = None) -> Any:
-        return self if wrapper is None else getattr(wrapper.env, self._name)
-
-    def __set__(self, wrapper: Any, value: Any) -> None:
-        setattr(wrapper.env, self._name, value)
-
-
-def _forwarded(method: Any) -> Any:
+def _left_to_env(method: Any) -> Any:
     @wraps(method, updated=())
     def forward(self: Any, *arguments: Any, **options: Any) -> Any:
         return getattr(self.env, method.__name__)(*arguments, **options)
@@ -90,39 +78,44 @@ class PooledEnv(Environment):
     be done again with the same result.
     """
 
-    action_space: Any = _Delegate()
-    default_dt: Any = _Delegate()
-    keeps_dt: Any = _Delegate()
-    has_final_rewards: Any = _Delegate()
-    default_samples_per_step: Any = _Delegate()
-    max_episode_steps: Any = _Delegate()
-    n_replayed: Any = _Delegate()
-    name: Any = _Delegate()
-    frames_per_second: Any = _Delegate()
-    unwrapped: Any = _Delegate()
-    reset = _forwarded(Environment.reset)
-    get_params_dict = _forwarded(Environment.get_params_dict)
-    reseed = _forwarded(Environment.reseed)
-    capture = _forwarded(Environment.capture)
-    capture_state = _forwarded(Environment.capture_state)
-    final_rewards = _forwarded(Environment.final_rewards)
-    checked = _forwarded(Environment.checked)
-    first_walker = _forwarded(Environment.first_walker)
-    act = _forwarded(Environment.act)
-    timed_out = _forwarded(Environment.timed_out)
-    replay = _forwarded(Environment.replay)
-    draw = _forwarded(Environment.draw)
-    frames = _forwarded(Environment.frames)
-    recipe = _forwarded(Environment.recipe)
-    pack_states = _forwarded(Environment.pack_states)
-    unpack_states = _forwarded(Environment.unpack_states)
-    native_actions = _forwarded(Environment.native_actions)
+    action_space = forwarded("env.action_space", settable=True)
+    default_dt = forwarded("env.default_dt", settable=True)
+    keeps_dt = forwarded("env.keeps_dt", settable=True)
+    has_final_rewards = forwarded("env.has_final_rewards", settable=True)
+    default_samples_per_step = forwarded("env.default_samples_per_step", settable=True)
+    max_episode_steps = forwarded("env.max_episode_steps", settable=True)
+    n_replayed = forwarded("env.n_replayed", settable=True)
+    name = forwarded("env.name", settable=True)
+    frames_per_second = forwarded("env.frames_per_second", settable=True)
+    unwrapped = forwarded("env.unwrapped", settable=True)
+    rounding = forwarded("env.rounding", settable=True)
+    with_threads = Environment.with_threads  # Workers share out the cores by themselves.
+    reset = _left_to_env(Environment.reset)
+    get_params_dict = _left_to_env(Environment.get_params_dict)
+    reseed = _left_to_env(Environment.reseed)
+    capture = _left_to_env(Environment.capture)
+    capture_state = _left_to_env(Environment.capture_state)
+    final_rewards = _left_to_env(Environment.final_rewards)
+    checked = _left_to_env(Environment.checked)
+    first_walker = _left_to_env(Environment.first_walker)
+    act = _left_to_env(Environment.act)
+    timed_out = _left_to_env(Environment.timed_out)
+    replay = _left_to_env(Environment.replay)
+    trajectory = _left_to_env(Environment.trajectory)
+    state_parts = _left_to_env(Environment.state_parts)
+    draw = _left_to_env(Environment.draw)
+    frames = _left_to_env(Environment.frames)
+    recipe = _left_to_env(Environment.recipe)
+    pack_states = _left_to_env(Environment.pack_states)
+    unpack_states = _left_to_env(Environment.unpack_states)
+    native_actions = _left_to_env(Environment.native_actions)
 
-    def __init__(self, env: Any, n_workers: int | None, timeout: float | None) -> None:
-        self._n_workers = (
-            None if n_workers is None else check_int("n_workers", n_workers, 1, MAX_WORKERS)
-        )
-        self.timeout = check_timeout(timeout)
+    def __init__(
+        self, env: Any, n_workers: int | None = None, *, timeout: float | None = None
+    ) -> None:
+        if n_workers is not None:
+            n_workers = check_int("n_workers", n_workers, maximum=MAX_WORKERS)
+        self._n_workers, self.timeout = n_workers, check_timeout(timeout)
         self._pool: Pool | None = None
         self._kept: list[Kept] = []
         self._met_chance = False
@@ -134,7 +127,6 @@ class PooledEnv(Environment):
 
     @property
     def n_workers(self) -> int:
-        """The number of workers."""
         if self._n_workers is None:
             self._n_workers = self._count_cores()
         return self._n_workers
@@ -273,11 +265,6 @@ class ParallelEnv(PooledEnv):
             by a new worker. By default it follows the pace seen so far; ``math.inf`` never ends.
     """
 
-    def __init__(
-        self, env: Any, n_workers: int | None = None, *, timeout: float | None = None
-    ) -> None:
-        super().__init__(env, n_workers, timeout)
-
     def _count_cores(self) -> int:
         return usable_cores()
 
@@ -310,10 +297,37 @@ class RayEnv(PooledEnv):
         if not isinstance(actor_options, Mapping | None):
             raise InvalidValueError(f"actor_options={actor_options!r}: pass a dict or None.")
         self.actor_options = dict(actor_options or {})
-        super().__init__(env, n_workers, timeout)
+        super().__init__(env, n_workers, timeout=timeout)
 
     def _count_cores(self) -> int:
         return cluster_cores()
 
     def _launcher(self) -> Callable[[int], Sequence[Worker]]:
         return partial(launch_actors, options=self.actor_options)
+
+
+def check_workers(workers: Any) -> int | str:
+    if isinstance(workers, str) and workers == "ray":
+        return workers
+    try:
+        return check_int("workers", workers, maximum=MAX_WORKERS)
+    except InvalidValueError:
+        raise InvalidValueError(
+            f'workers={workers!r}: use a number of processes, from 1 to {MAX_WORKERS:,}, or "ray".'
+        ) from None
+
+
+def worker_pool(workers: Any, n_tasks: int, resident: tuple[Any, ...], timeout: Any) -> Pool:
+    """Return a pool of that many processes, or of actors on "ray", with none to spare."""
+    if workers == "ray":
+        size = min(cluster_cores(), n_tasks)
+        return Pool(partial(launch_actors, options={}), size, resident, timeout)
+    size = min(workers, n_tasks)
+    return Pool(partial(launch_processes, pool_size=size), size, resident, timeout)
+
+
+def with_workers(env: Any, workers: Any) -> Environment:
+    workers = check_workers(workers)
+    if workers == 1:
+        return make_env(env)
+    return RayEnv(env) if isinstance(workers, str) else ParallelEnv(env, workers)

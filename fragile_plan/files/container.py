@@ -208,9 +208,7 @@ def _newer(path: PathLike, found: str, newest: int) -> FileFormatError:
 class Format:
     """Writes the newest version of one kind of file, and reads every version as the newest.
 
-    Args:
-        kind: The name in the file's header.
-        *migrations: The first turns the content of version 1 into that of version 2, and so on.
+    The first of ``migrations`` turns the content of version 1 into that of version 2, and so on.
     """
 
     def __init__(self, kind: str, *migrations: Migration) -> None:

@@ -17,7 +17,7 @@ import numpy as np
 import torch
 
 from fragile_plan import checks
-from fragile_plan.envs.workers import check_workers
+from fragile_plan.envs.parallel import check_workers
 from fragile_plan.errors import FileFormatError, InvalidValueError
 from fragile_plan.files.container import PathLike, unless_in_use
 from fragile_plan.kernels.random import make_key

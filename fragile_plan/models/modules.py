@@ -5,7 +5,7 @@ Neither library is imported here: whoever holds such an object has already done 
 
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from gymnasium import spaces
@@ -76,8 +76,8 @@ def _normaliser(model: Any) -> Any:
 
 def _as_trained(model: Any, observs: np.ndarray) -> Any:
     """Undo the flattening of the model's observation space, and apply its ``VecNormalize``."""
-    space, seen = getattr(model, "observation_space", None), observs
+    space, seen = getattr(model, "observation_space", None), cast(Any, observs)
     if isinstance(space, spaces.Space) and not isinstance(space, spaces.Box):
         rows = [spaces.unflatten(space, row) for row in observs]
-        seen = concatenate(space, rows, create_empty_array(space, len(rows)))
+        seen = concatenate(space, rows, cast(Any, create_empty_array(space, len(rows))))
     return seen if (scaler := _normaliser(model)) is None else scaler.normalize_obs(seen)

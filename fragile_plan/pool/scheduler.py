@@ -89,7 +89,6 @@ class Pool:
 
     Args:
         launch: Starts the given number of workers.
-        size: The number of workers.
         resident: The ``(function, *arguments)`` that builds what each worker keeps.
         timeout: Seconds after which a task counts as hung. None follows the pace seen so far.
     """

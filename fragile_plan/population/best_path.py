@@ -20,13 +20,10 @@ class PathEnd(NamedTuple):
 
 
 class BestPath:
-    """Keeps three candidates, since which is best depends on whether living turns out to cost.
-
-    Attributes:
-        nodes: (3,) the candidates' nodes in the tree, or -1.
-    """
+    """Keeps three candidates, since which is best depends on whether living turns out to cost."""
 
     def __init__(self, walkers: Walkers) -> None:
+        # (3,) the candidates' nodes in the tree, or -1.
         self.nodes = np.full(3, -1, dtype=np.int64)
         self._ends: list[PathEnd | None] = [None, None, None]
         self._root = self._end_of(walkers, 0)

@@ -9,14 +9,10 @@ from fragile_plan.states import States
 
 
 class Cloner:
-    """Clones walkers in place, whatever their fields are.
+    """Clones walkers in place, in all fields of each container but those that are ``skipped``.
 
     Plain arrays are handed to one kernel by address. The addresses are read again whenever a
     container has had a field added or replaced.
-
-    Args:
-        containers: Containers of one batch size.
-        skipped: For each container, the names of fields to leave alone.
     """
 
     def __init__(self, containers: Sequence[States], skipped: Sequence[Collection[str]]) -> None:

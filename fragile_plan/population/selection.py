@@ -16,40 +16,25 @@ _GREED_WHERE_LIVING_COSTS = 0.5
 
 
 class Contest(NamedTuple):
-    """What a selection rule is told. Arrays have a row for each walker.
+    """What a selection rule is told. Arrays have a row for each walker."""
 
-    Attributes:
-        key: Fixes the random draws.
-        group: The batch is swarms of this many consecutive walkers, which must not mix.
-        merits: (n,) higher is better.
-        observs: (n, ...) observations.
-        spent: (n,) who must clone, and cannot be cloned.
-        reward_scale, distance_scale: The powers of the two terms of the virtual reward.
-        living_costs: Most moves lose reward.
-        valued: The merits include a learnt value.
-        record: Where the rule writes the fields that describe its selection.
-    """
-
-    key: int
-    group: int
-    merits: np.ndarray
-    observs: np.ndarray
-    spent: np.ndarray
-    reward_scale: float
-    distance_scale: float
-    living_costs: bool
-    valued: bool
-    record: StatesWalkers
+    key: int  # Fixes the random draws.
+    group: int  # The batch is swarms of this many consecutive walkers, which must not mix.
+    merits: np.ndarray  # (n,) higher is better.
+    observs: np.ndarray  # (n, ...)
+    spent: np.ndarray  # (n,) who must clone, and cannot be cloned.
+    reward_scale: float  # The power of the virtual reward's return term.
+    distance_scale: float  # That of its distance term.
+    living_costs: bool  # Most moves lose reward.
+    valued: bool  # The merits include a learnt value.
+    record: StatesWalkers  # Where the rule writes the fields that describe its selection.
 
 
 class Selection(ABC):
-    """Decides who becomes a copy of whom.
+    """Decides who becomes a copy of whom."""
 
-    Attributes:
-        compares_lengths: It wants merits that allow for paths of different lengths, and -inf for
-            the spent, rather than plain returns.
-    """
-
+    # It wants merits that allow for paths of different lengths, and -inf for the spent, rather than
+    # plain returns.
     compares_lengths = True
 
     @abstractmethod

@@ -5,27 +5,18 @@ import dataclasses
 
 @dataclasses.dataclass
 class Traits:
-    """One record for a run, which all of its searches add to and read.
+    """One record for a run, which all of its searches add to and read."""
 
-    Attributes:
-        puzzle: Single discrete moves change a few symbols, as in a grid world.
-        living_costs: Most moves lose reward, so a path is no better for being shorter.
-        stochastic: Chance has been seen to matter.
-        guided: A value, learnt or given, tells good states from bad.
-        holding: A plan has stayed at the top reward, so the task is to get there and stay.
-        n_moves, n_gains, n_losses: Moves made, and those of them that gained and lost reward.
-        n_deaths: Dead walkers met.
-    """
-
-    puzzle: bool = False
-    living_costs: bool = False
-    stochastic: bool = False
-    guided: bool = False
+    puzzle: bool = False  # Single discrete moves change a few symbols, as in a grid world.
+    living_costs: bool = False  # Most moves lose reward, so a path is no better for being shorter.
+    stochastic: bool = False  # Chance has been seen to matter.
+    guided: bool = False  # A value, learnt or given, tells good states from bad.
+    # A plan has stayed at the top reward, so the task is to get there and stay.
     holding: bool = False
     n_moves: int = 0
-    n_gains: int = 0
-    n_losses: int = 0
-    n_deaths: int = 0
+    n_gains: int = 0  # Moves that gained reward.
+    n_losses: int = 0  # Moves that lost it.
+    n_deaths: int = 0  # Dead walkers met.
 
     @property
     def always_paid(self) -> bool:

@@ -9,8 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from fragile_plan.envs.adapters.adapter import Adapter
-from fragile_plan.envs.base import Environment
-from fragile_plan.envs.trajectory import Trajectory
+from fragile_plan.envs.base import Environment, Trajectory
 from fragile_plan.errors import InvalidValueError, import_extra
 from fragile_plan.files.container import atomic_write
 

@@ -13,8 +13,7 @@ import numpy as np
 
 from fragile_plan.checks import check_option_names
 from fragile_plan.envs.base import Environment
-from fragile_plan.envs.parallel import PooledEnv
-from fragile_plan.envs.workers import with_workers
+from fragile_plan.envs.parallel import PooledEnv, with_workers
 from fragile_plan.errors import FileFormatError, InvalidValueError
 from fragile_plan.runs.callbacks import ProgressBar, deferred
 from fragile_plan.runs.checkpoint import env_source, read_checkpoint, write_checkpoint
@@ -277,7 +276,6 @@ class Run(ABC):
         """Read a checkpoint. ``resume()`` then gives the same result as an unbroken run.
 
         Args:
-            path: The file.
             env: The environment, if it is your own and the file may not be unpickled.
             workers: As when building a run; the result does not depend on it.
             allow_pickle: Let the file run code. Only for files that you trust.

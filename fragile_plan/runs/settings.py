@@ -10,7 +10,7 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self, TypedDic
 
 from fragile_plan import checks
 from fragile_plan.checks import check_bool, check_callable, check_choice, check_float, check_int
-from fragile_plan.envs.workers import check_workers
+from fragile_plan.envs.parallel import check_workers
 from fragile_plan.errors import InvalidValueError
 from fragile_plan.limits import MAX_COUNT, MAX_RIVALS, MAX_SAMPLES
 from fragile_plan.models.dt import ConstantDt, DtSampler
@@ -127,14 +127,10 @@ def _declared(options: Any) -> dict[str, Option]:
 
 
 class Settings:
-    """Checked options, read as attributes. What is None follows from the environment, or is off.
-
-    Attributes:
-        given: The names of those that the user set.
-    """
+    """Checked options, read as attributes. What is None follows from the environment, or is off."""
 
     _options: ClassVar[dict[str, Option]] = _declared(Options)
-    given: frozenset[str]
+    given: frozenset[str]  # The names of those that the user set.
 
     def __init__(self, **options: Any) -> None:
         values = vars(self)

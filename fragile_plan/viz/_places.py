@@ -23,25 +23,21 @@ class Snapshot(NamedTuple):
 
 
 class Plane:
-    """Two entries of a run's observations, or one entry against the reward.
-
-    Attributes:
-        dims: The one or two entries, counted in the flattened observation.
-        function: The run's ``Function``, if it has one.
-        labels: The names of both axes.
-    """
+    """Two entries of a run's observations, or one entry against the reward."""
 
     def __init__(self, run: Any, dims: Any = None) -> None:
         walkers_of(run)
         size = np.size(run.best_obs)
         given = range(min(size, 2)) if dims is None else np.atleast_1d(dims).tolist()
+        # The one or two entries, counted in the flattened observation.
         self.dims = [check_int("dims", dim, minimum=0) for dim in given]
         if len(self.dims) not in (1, 2) or max(self.dims) >= size:
             raise InvalidValueError(
                 f"dims={dims!r}: name one or two entries of the observation, from 0 to {size - 1}."
             )
-        self.function: Function | None = function_of(run)
+        self.function: Function | None = function_of(run)  # The run's ``Function``, if it has one.
         entry, score = ("x", "value") if self.function else ("observation", "reward")
+        # The names of both axes.
         self.labels = [*(f"{entry}[{dim}]" for dim in self.dims), score][:2]
 
     def snapshot(self, run: Any) -> Snapshot:

@@ -6,8 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from fragile_plan.envs.parallel import RayEnv
-from fragile_plan.envs.workers import with_workers
+from fragile_plan.envs.parallel import RayEnv, with_workers
 from fragile_plan.errors import WorkerError
 from fragile_plan.pool.actors import loopback_settings
 from tests.envs.faulty import (
@@ -129,7 +128,7 @@ def test_our_own_ray_keeps_to_loopback_and_dies_with_its_parent(tmp_path):
         import json, os, signal, time
         from pathlib import Path
         import psutil, ray
-        from fragile_plan.envs.workers import with_workers
+        from fragile_plan.envs.parallel import with_workers
         from tests.envs.faulty import Faulty, walk
 
         def listing():

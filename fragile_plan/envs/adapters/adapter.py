@@ -17,8 +17,7 @@ from fragile_plan.envs.adapters import layers, registry
 from fragile_plan.envs.adapters.blueprint import Blueprint
 from fragile_plan.envs.adapters.plangym import as_gymnasium
 from fragile_plan.envs.adapters.rendering import picture_of
-from fragile_plan.envs.base import Environment, exclusive
-from fragile_plan.envs.trajectory import Step, Trajectory
+from fragile_plan.envs.base import Environment, Step, Trajectory, exclusive
 from fragile_plan.errors import InvalidValueError
 from fragile_plan.states import StatesEnv, StatesModel, object_array
 
@@ -30,16 +29,10 @@ IsDead = bool | Callable[[Any, float, dict[str, Any]], bool] | None
 
 
 class Adapter(Environment):
-    """An environment that stands for a Gymnasium one.
+    """An environment that stands for a Gymnasium one."""
 
-    Attributes:
-        method: How states are saved and restored.
-        observation_space: The space of one walker's ``observs``.
-        max_episode_steps: The limit of its ``TimeLimit`` wrapper, if it has one.
-    """
-
-    method: str
-    observation_space: gymnasium.Space[Any]
+    method: str  # How states are saved and restored.
+    observation_space: gymnasium.Space[Any]  # The space of one walker's ``observs``.
     _blueprint: Blueprint
     _actions: ActionFormat
     # Options of make_env that the stock environment knows nothing about.
@@ -85,7 +78,6 @@ class Adapter(Environment):
         return Trajectory.of(steps, self.native_actions(self._actions.cast(actions)), dts)
 
     def stock_copy(self) -> Any:
-        """Return a new copy of the Gymnasium environment."""
         return self._blueprint.build()
 
     def frames(self, seed: int, actions: np.ndarray, dts: np.ndarray) -> Iterator[np.ndarray]:
@@ -159,10 +151,8 @@ class Adapter(Environment):
         return self.max_episode_steps - left
 
     def _not_planned_for(self, difference: str, fix: str) -> InvalidValueError:
-        return InvalidValueError(
-            f"The live environment is not the {self.name} that was planned for: {difference}. "
-            f"{fix}."
-        )
+        fault = f"The live environment is not the {self.name} that was planned for"
+        return InvalidValueError(f"{fault}: {difference}. {fix}.")
 
     def _not_reset(self) -> InvalidValueError:
         return InvalidValueError(f"The live {self.name} has no episode yet: call its reset first.")
@@ -243,7 +233,6 @@ class Stepwise(Adapter):
 
     @exclusive
     def _each_move(self, moves: StatesModel, walkers: StatesEnv, play: Any) -> list[Any]:
-        """Return ``play(state, action, dt)`` of each walker."""
         n = batch_size_of(moves, walkers.n)
         actions, dts = self._actions.moves(moves, n)
         arguments = self._states_of(walkers, n), self._actions.each(actions), dts.tolist()

@@ -58,21 +58,15 @@ class _Layer:
 
 
 class Blueprint:
-    """A record of ``env`` as it is now, from which any number of copies can be built.
+    """A record of ``env``, which is only read, from which any number of copies can be built.
 
     Args:
-        env: It is only read.
         factory: Builds an equal environment, to check copies against or to take their place.
         watched: Whether the caller reads ``info``.
-
-    Attributes:
-        shared: Attributes that nothing can copy, which the copies share with ``env``.
-        shared_values: What their functions use but do not own.
-        losses: What an object's own way of being copied left out or changed.
     """
 
-    shared_values: Sequence[Any] = ()
-    losses: Sequence[str] = ()
+    shared_values: Sequence[Any] = ()  # What the copies' functions use but do not own.
+    losses: Sequence[str] = ()  # What an object's own way of being copied left out or changed.
     _watched = False
     _factory: Callable[[], Any] | None = None
     # The factory and what it first built. They stay in this process.
@@ -94,6 +88,7 @@ class Blueprint:
             if id(layer) not in memo:
                 memo[id(layer)] = memo[id(layer.env)]
         recorder, originals = Recorder(owned, memo), chain.copy()
+        # Attributes that nothing can copy, which the copies share with ``env``.
         self.shared: list[str] = []
         self.shared_values, self._original = recorder.shared, None
         for layer, record in zip(copied, self._layers, strict=True):
@@ -122,12 +117,10 @@ class Blueprint:
         return vars(self) | {"_witness": None}
 
     def _record(self, record: _Layer, name: str, value: Any, recorder: Recorder) -> None:
-        if layers.is_drawing(value) and name in layers.assigned_by(
-            record.kind
-        ):  # Rendering makes it anew.
+        if layers.is_drawing(value) and name in layers.assigned_by(record.kind):
             if name not in layers.assigned_by(record.kind, constructors=True):
                 return
-            value = None
+            value = None  # Rendering makes it anew.
         elif name == "_cached_spec":
             value = None
         elif name == "mujoco_renderer" and value is not None:
@@ -200,10 +193,8 @@ class Blueprint:
         except Exception as error:  # noqa: BLE001 (copies serve without it; it is reported)
             warnings.warn(f"The factory's second call raised {error!r}.", stacklevel=1)
             env = first
-        known = set(map(id, layers.all_layers(first)))
-        if any(id(layer) in known for layer in layers.all_layers(env)) or not graph.are_alike(
-            first, env
-        ):
+        old, new = (set(map(id, layers.all_layers(each))) for each in (first, env))
+        if old & new or not graph.are_alike(first, env):
             self._witness = None
             return None
         return _without_watchers(env, True)

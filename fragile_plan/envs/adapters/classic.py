@@ -34,7 +34,6 @@ _STEPS_COMPARED = 48
 
 
 def compiled_twin(env: Any, blueprint: Blueprint, name: str) -> "ClassicControl | None":
-    """Return the compiled version of ``env`` if it is a stock task, with or without time limit."""
     simulator = layers_of(env)[-1]
     task = _TASKS.get(path_of(type(simulator)).removeprefix("gymnasium.envs.classic_control."))
     if task is None or not (blueprint.is_cheap and is_stock(env)):
@@ -56,13 +55,9 @@ class ClassicControl(CompiledEnvironment, Adapter):
         env = blueprint.build()
         self._simulator = env.unwrapped
         self._task = task
+        space, limit = self._simulator.action_space, time_limit_of(env)
         super().__init__(
-            task.step,
-            None,
-            self._simulator.action_space,
-            observe=task.observe,
-            max_episode_steps=time_limit_of(env),
-            name=name,
+            task.step, None, space, observe=task.observe, max_episode_steps=limit, name=name
         )
         self.observation_space = self._simulator.observation_space
 
@@ -99,7 +94,6 @@ class ClassicControl(CompiledEnvironment, Adapter):
         return picture_of(simulator, self.name)
 
     def agrees_with_stock(self) -> bool:
-        """Return whether a short episode gives Gymnasium's very states and rewards."""
         walker, stock = self.reset(seed=0), self._simulator
         actions = self._actions.sample(np.random.default_rng(0), _STEPS_COMPARED)
         for action in actions:

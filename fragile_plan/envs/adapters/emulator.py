@@ -48,17 +48,12 @@ def _future_of(ale: Any) -> bytes:
 
 
 class Emulator:
-    """Stands in for the ``ale`` of a private ``AtariEnv``.
-
-    Attributes:
-        stickiness: The chance that a frame repeats the action before.
-        has_lives: Whether the game counts lives.
-        living_costs: Whether it charges for time, as Skiing does.
-    """
+    """Stands in for the ``ale`` of a private ``AtariEnv``."""
 
     def __init__(self, game: Any) -> None:
         self.ale = ale = game.ale
         self._state_type = type(ale.cloneState())
+        # The chance that a frame repeats the action before.
         self.stickiness = float(ale.getFloat(_STICKY))
         self._future: bytes | int = 0
         self._played, self._held = 0, _NOOP
@@ -71,6 +66,7 @@ class Emulator:
         first = self._opening()
         ale.restoreState(start)
         self._reset_leaves_a_trace = self._opening() != first
+        # Whether it charges for time, as Skiing does.
         self.living_costs = bool(np.median([reward for reward, _ in first]) < 0)
         self._just_reset = False
         game.ale = self
@@ -148,13 +144,11 @@ class Emulator:
         return (state[0], seed, 0, state[3]) if self.stickiness else state
 
     def is_defeat(self, reward: float, lost_life: bool) -> bool:
-        """Return whether a game that is over was lost, given its last step."""
         if self.has_lives:
             return lost_life or reward <= 0
         return reward < 0 and not self.living_costs
 
     def difference(self, ale: Any) -> str | None:
-        """Return how another emulator of the same game was set up otherwise, or None."""
         ours, theirs = (_settings_of(each) for each in (self, ale))
         other = (f"{k} is {theirs[k]!r}, not {v!r}" for k, v in ours.items() if theirs[k] != v)
         return next(other, None)

@@ -6,21 +6,14 @@ import numpy as np
 
 
 class Endings(NamedTuple):
-    """What ordinary steps pay, as seen in episodes with fixed seeds.
+    """What ordinary steps pay, as seen in episodes with fixed seeds."""
 
-    Attributes:
-        usual: Their median reward.
-        spread: How far from that nine in ten of them stay.
-        living_costs: None of them paid, and most cost.
-    """
-
-    usual: float
-    spread: float
-    living_costs: bool
+    usual: float  # Their median reward.
+    spread: float  # How far from that nine in ten of them stay.
+    living_costs: bool  # None of them paid, and most cost.
 
     @classmethod
     def from_rewards(cls, rewards: list[float]) -> Self:
-        """Summarise the rewards of steps that did not terminate."""
         ordinary = np.array(rewards or [0.0])
         usual = float(np.median(ordinary))
         spread = float(np.quantile(np.abs(ordinary - usual), 0.9, method="lower"))
@@ -29,7 +22,6 @@ class Endings(NamedTuple):
         return cls(usual, spread, usual < 0 and (paying == 0 or (spread == 0 and paying < 0.05)))
 
     def is_goal(self, reward: float, reward_before: float) -> bool:
-        """Return whether an ending that paid ``reward`` was worth reaching."""
         if self.living_costs:
             return reward >= self.usual
         # A runner earns far more than the random steps measured, yet its fall is no jump in pay.

@@ -41,9 +41,8 @@ class CannotFreezeError(TypeError):
 def is_ordinary(kind: type) -> bool:
     """Return whether an instance of ``kind`` is nothing more than its ``__dict__``."""
     hooks = ("__new__", "__reduce__", "__reduce_ex__", "__getstate__")
-    return all(getattr(kind, hook) is getattr(object, hook) for hook in hooks) and not any(
-        getattr(kind, hook, None) for hook in _COPY_HOOKS
-    )
+    inherits = all(getattr(kind, hook) is getattr(object, hook) for hook in hooks)
+    return inherits and not any(getattr(kind, hook, None) for hook in _COPY_HOOKS)
 
 
 class Freezer:
@@ -52,10 +51,6 @@ class Freezer:
     Args:
         anchors: The id of each object that stays where it is, to its index.
         pins: More of them, whose indices count down from -1.
-
-    Attributes:
-        generators: The state of each random generator met.
-        sources: Those generators.
     """
 
     __slots__ = ("_alive", "_indices", "_pins", "generators", "sources")
@@ -63,8 +58,8 @@ class Freezer:
     def __init__(self, anchors: dict[int, int], pins: dict[int, int]) -> None:
         self._indices, self._pins = anchors.copy(), pins
         self._alive: list[Any] = []  # An id means nothing once its object is gone.
-        self.generators: list[Any] = []
-        self.sources: list[Any] = []
+        self.generators: list[Any] = []  # The state of each random generator met.
+        self.sources: list[Any] = []  # Those generators.
 
     def each(self, values: Iterable[Any]) -> list[Any]:
         return list(map(self.freeze, values))
@@ -268,7 +263,6 @@ def _read_out(generator: Any, form: str) -> Any:
 
 
 def map_classes(frozen: Any, change: Callable[[Any], Any]) -> Any:
-    """Return ``frozen`` with the class of each ordinary object passed through ``change``."""
     if type(frozen) is not tuple or frozen[0] not in (LIST, TUPLE, DICT, DEQUE, SET, OBJECT):
         return frozen
     body = [map_classes(item, change) for item in frozen[1]]

@@ -15,26 +15,20 @@ from fragile_plan.envs.adapters.blueprint import Blueprint
 from fragile_plan.envs.adapters.emulator import ROLL_OVER
 from fragile_plan.envs.adapters.endings import Endings
 from fragile_plan.envs.adapters.freezing import CannotFreezeError
-from fragile_plan.envs.adapters.keepers import Keeper, Snapshots, with_classes
+from fragile_plan.envs.adapters.keepers import Keeper, Snapshots, roots_of, with_classes
 from fragile_plan.envs.adapters.layers import Settings, layers_of, path_of
-from fragile_plan.envs.adapters.live import LiveReader
+from fragile_plan.envs.adapters.live import LiveReader, Transfer
 from fragile_plan.envs.adapters.observations import mask_in
-from fragile_plan.envs.adapters.pins import roots_of
 from fragile_plan.envs.adapters.probe import HOW_TO_FIX, TABLE_COST, Probe, is_as
 from fragile_plan.envs.adapters.rendering import can_be_drawn, picture_of
 from fragile_plan.envs.adapters.replaying import Replayer
-from fragile_plan.envs.adapters.transfer import Transfer
 from fragile_plan.envs.base import exclusive
 from fragile_plan.errors import FileFormatError, InexactEnvironmentError, InvalidValueError
 from fragile_plan.states import StatesEnv, StatesModel, object_array
 
 
 class GymnasiumAdapter(Stepwise):
-    """A state is the pair of a keeper's state and the last step's reward.
-
-    Attributes:
-        notes: What the user should know about the method chosen.
-    """
+    """A state is the pair of a keeper's state and the last step's reward."""
 
     _local = (*Adapter._local, "_keeper", "_easel", "_live", "_transfer", "_start")
 
@@ -64,7 +58,7 @@ class GymnasiumAdapter(Stepwise):
         if probe.frames_per_step:
             self.default_dt = max(1, round(atari.FRAMES_PER_DECISION / probe.frames_per_step))
             self.default_samples_per_step = atari.SAMPLES_PER_STEP
-        self.notes = probe.notes(self.method)
+        self.notes = probe.notes(self.method)  # What the user should know about the method chosen.
         for note in self.notes:
             warnings.warn(note, stacklevel=4)
 
@@ -270,9 +264,8 @@ class GymnasiumAdapter(Stepwise):
 
     def pack_states(self, states: np.ndarray) -> Any:
         # Classes that the probe met go by name. Any other needs pickle.
-        return self._with_classes(
-            states, lambda kind: path_of(kind) if path_of(kind) in self._classes else kind
-        )
+        known = self._classes
+        return self._with_classes(states, lambda k: path_of(k) if path_of(k) in known else k)
 
     def unpack_states(self, packed: Any) -> np.ndarray:
         def known(kind: Any) -> Any:

@@ -40,7 +40,6 @@ _ENGINES = ("mujoco", "dm_control.mujoco", "ale_py._ale_py", "Box2D", f"{__packa
 
 @functools.lru_cache(maxsize=1024)
 def is_library(module: str | None) -> bool:
-    """Return whether a module is an installed one, as opposed to the user's script or project."""
     file = getattr(sys.modules.get(module or ""), "__file__", None) or ""
     return module in sys.builtin_module_names or file.startswith(_LIBRARIES)
 
@@ -115,7 +114,6 @@ def is_inert(value: Any) -> bool:
 
 
 def _wraps_code(value: Any) -> bool:
-    """Whether it is a cached or compiled function."""
     return callable(value) and "__wrapped__" in getattr(value, "__dict__", ())
 
 
@@ -237,7 +235,6 @@ def differences(ours: list[Any], theirs: list[Any]) -> Iterator[Path]:
 
 
 def are_alike(a: Any, b: Any) -> bool:
-    """Return whether two environments agree on all that Python can see of them."""
     ours, theirs = layers.layers_of(a), layers.layers_of(b)
     if list(map(type, ours)) != list(map(type, theirs)):
         return False

@@ -1,5 +1,6 @@
 """Saving and restoring a Gymnasium environment by snapshots of its layers."""
 
+import functools
 import types
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
@@ -7,7 +8,9 @@ from itertools import compress, repeat
 from operator import is_not
 from typing import Any
 
+import gymnasium
 import numpy as np
+from gymnasium.utils import EzPickle
 from gymnasium.wrappers import TimeLimit
 
 from fragile_plan.envs.adapters import graph, layers
@@ -15,7 +18,7 @@ from fragile_plan.envs.adapters.blueprint import Blueprint
 from fragile_plan.envs.adapters.emulator import Emulator
 from fragile_plan.envs.adapters.freezing import Freezer, Thawer, map_classes
 from fragile_plan.envs.adapters.physics import Physics, structures_in
-from fragile_plan.envs.adapters.pins import Pins, roots_of
+from fragile_plan.envs.adapters.ties import is_native
 from fragile_plan.envs.adapters.values import (
     GENERATORS,
     SCALARS,
@@ -29,22 +32,81 @@ _ABSENT = repeat(graph.ABSENT)
 _DATA = SCALARS | {np.ndarray, np.random.Generator}
 
 
-class Keeper(ABC):
-    """One way to bring a private copy of an environment back to a state.
+def roots_of(env: Any, stack: list[Any] | None = None) -> list[Any]:
+    """Return where paths start: the layers, or those in ``stack``, then the wrappers that count."""
+    return (stack or layers.layers_of(env)) + [
+        layer for layer in layers.all_layers(env) if layers.only_counts(layer)
+    ]
 
-    Attributes:
-        env: The copy. After ``restore``, it is in that state.
-        emulator: Its Atari emulator, if it has one.
-        physics: Its MuJoCo simulations, if they are saved as such.
-        drew: Whether a step has drawn random numbers.
-        n_replayed: Steps repeated to restore states, since the owner last cleared the count.
+
+class Pins:
+    """Engines and constants, which are never copied, and holders, which are saved as layers are.
+
+    ``constants`` are values in the private ``env`` that never change, and layers not to look into.
     """
 
-    env: Any
-    emulator: Emulator | None = None
-    physics: Physics | None = None
-    drew = False
-    n_replayed = 0
+    def __init__(self, env: Any, constants: Iterable[Any] = ()) -> None:
+        roots, n_layers = roots_of(env), len(layers.layers_of(env))
+        ends = set(map(id, constants))
+
+        def parts(value: Any) -> Any:
+            return None if id(value) in ends or _is_engine(value) else graph.parts_of(value)
+
+        found = list(graph.walk(roots, parts))[n_layers:]
+        holders = {path: v for path, v in found if id(v) not in ends and _is_holder(v)}
+        is_mujoco = bool(structures_in((value for _, value in found), "MjData"))
+        ends |= {id(value) for _, value in found if is_mujoco and is_native(value)}
+        kept = {id(value) for value in (*roots, *holders.values())}
+        pins = holders | {
+            path: value
+            for path, value in found
+            if id(value) in ends or _is_engine(value) or _is_bound_to(value, kept)
+        }
+        # Holders come first. A path is the way to its value from ``roots_of(env)``.
+        self.paths, self.values, self.n_holders = list(pins), list(pins.values()), len(holders)
+
+    def counterparts(self, roots: list[Any]) -> list[Any]:
+        """Return what stands for each value in another environment, or ``ABSENT``."""
+        found = zip(self.values, (graph.at(roots, path) for path in self.paths), strict=True)
+        return [
+            theirs if _kind_of(theirs) == _kind_of(ours) else graph.ABSENT for ours, theirs in found
+        ]
+
+
+def _kind_of(value: Any) -> Any:
+    return type(value), is_native(value), getattr(value, "__code__", None) if callable(value) else 0
+
+
+def _is_engine(value: Any) -> bool:
+    is_structure = type(value).__name__.startswith(("MjData", "MjModel", "_MjData", "_MjModel"))
+    return is_structure or layers.comes_from(value, "dm_control.mujoco")
+
+
+def _is_holder(value: Any) -> bool:
+    if type(value) is types.FunctionType:
+        is_stock = graph.home_of(value).startswith("gymnasium.")  # Those change no variable.
+        return graph.PRIVATE in value.__globals__ and not (is_stock or graph.is_inert(value))
+    if isinstance(value, gymnasium.Env) and structures_in(vars(value).values(), "MjData"):
+        return True
+    return isinstance(value, EzPickle) or layers.only_counts(value)
+
+
+def _is_bound_to(value: Any, kept: set[int]) -> bool:
+    """Whether it is a method of a holder, or a function whose variables are out of our hands."""
+    if type(value) is types.MethodType:
+        return id(value.__self__) in kept
+    is_function = type(value) in (types.FunctionType, functools._lru_cache_wrapper)
+    return is_function and not graph.is_inert(value)
+
+
+class Keeper(ABC):
+    """One way to bring a private copy of an environment back to a state."""
+
+    env: Any  # The copy. After ``restore``, it is in that state.
+    emulator: Emulator | None = None  # Its Atari emulator, if it has one.
+    physics: Physics | None = None  # Its MuJoCo simulations, if they are saved as such.
+    drew = False  # Whether a step has drawn random numbers.
+    n_replayed = 0  # Steps repeated to restore states, since the owner last cleared the count.
     step: Callable[[Any], Any]
 
     @abstractmethod
@@ -80,7 +142,6 @@ class Snapshots(Keeper):
     them, and MuJoCo's or ALE's.
 
     Args:
-        blueprint: Builds the copies.
         fixed: For each layer, the attributes that are neither saved nor restored.
         own: Leave the simulator to the environment's ``get_state`` and ``set_state``.
         whole_engine, refresh: See ``Physics``.
@@ -114,25 +175,20 @@ class Snapshots(Keeper):
             fixed[-1].add("ale")
         elif not own and structures_in(pins.values, "MjData"):
             self.physics = Physics(pins.values, whole_engine, refresh)
-            fixed[-1] |= (
-                {"data"} if layers.comes_from(stack[-1], "gymnasium.envs.mujoco") else set()
-            )
+            if layers.comes_from(stack[-1], "gymnasium.envs.mujoco"):
+                fixed[-1].add("data")
         self._engine: Any = self.emulator or self.physics
-        self._anchor_names = [
-            (i, name) for i in self._open for name in sorted(fixed[i] & vars(stack[i]).keys())
-        ]
+        present = {index: fixed[index] & vars(stack[index]).keys() for index in self._open}
+        self._anchor_names = [(index, name) for index in present for name in sorted(present[index])]
         self._anchors = self._anchors_of(stack)
         self._ids = _ids_of(self._anchors, pins.values)
         # What is the same in every state: fixed attributes, and stable ones until they are set.
         holders = [(stack[index], fixed[index]) for index in self._open]
-        holders += [
-            (holder, layers.fixed_names(holder)) for holder in pins.values[: pins.n_holders]
-        ]
+        holders += [(each, layers.fixed_names(each)) for each in pins.values[: pins.n_holders]]
         self._held, self._skipped, self._bases = [], [], []
         for holder, names in holders:
-            held: Any = (
-                graph.Variables(holder) if type(holder) is types.FunctionType else vars(holder)
-            )
+            is_function = type(holder) is types.FunctionType
+            held: Any = graph.Variables(holder) if is_function else vars(holder)
             skipped = (held.keys() - _contents_of(holder).keys()) | names
             stable = (k for k, v in held.items() if id(v) in self._ids[1] or graph.is_inert(v))
             self._held.append(held)
@@ -285,7 +341,6 @@ class Snapshots(Keeper):
 
 
 def with_classes(state: Any, change: Callable[[Any], Any]) -> Any:
-    """Return a state of ``Snapshots`` with each class in it passed through ``change``."""
     names, values, generators, engine = state
     return names, [map_classes(value, change) for value in values], generators, engine
 
@@ -299,11 +354,8 @@ def _ids_of(anchors: list[Any], pins: list[Any]) -> tuple[dict[int, int], dict[i
 
 
 def _contents_of(holder: Any) -> dict[str, Any]:
-    return (
-        graph.variables_of(holder)
-        if type(holder) is types.FunctionType
-        else layers.contents_of(holder)
-    )
+    is_function = type(holder) is types.FunctionType
+    return graph.variables_of(holder) if is_function else layers.contents_of(holder)
 
 
 def _is_unchanged(value: Any, base: Any) -> bool:

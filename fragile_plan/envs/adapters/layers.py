@@ -74,9 +74,8 @@ def link_name(layer: Any) -> str | None:
     """Return the attribute that holds the next layer, or None at the simulator."""
     if isinstance(layer, gymnasium.Wrapper):
         return "env"
-    return getattr(type(layer), "inner_attribute", None) or (
-        "_gym_env" if isinstance(vars(layer).get("_gym_env"), gymnasium.Env) else None
-    )
+    holds_one = isinstance(vars(layer).get("_gym_env"), gymnasium.Env)
+    return getattr(type(layer), "inner_attribute", None) or ("_gym_env" if holds_one else None)
 
 
 def all_layers(env: Any) -> list[Any]:
@@ -103,7 +102,6 @@ def layers_of(env: Any) -> list[Any]:
 
 
 def is_drawing(value: Any) -> bool:
-    """Return whether ``value`` is a window, clock, font or image."""
     return comes_from(_first_of(value), *_DRAWING_PACKAGES)
 
 
@@ -113,7 +111,6 @@ def _first_of(value: Any) -> Any:
 
 
 def time_limit_of(env: Any) -> int | None:
-    """Return the steps that the ``TimeLimit`` wrappers of ``env`` allow, if it has any."""
     limits = (x for x in all_layers(env) if isinstance(x, gymnasium.wrappers.TimeLimit))
     return min((limit._max_episode_steps for limit in limits), default=None)
 
@@ -121,11 +118,8 @@ def time_limit_of(env: Any) -> int | None:
 def contents_of(layer: Any) -> dict[str, Any]:
     """Return the attributes of a layer that can bear on a step."""
     skipped = {link_name(layer), *(_COUNTERS[type(layer).__name__] if only_counts(layer) else ())}
-    return {
-        name: value
-        for name, value in vars(layer).items()
-        if name not in skipped and name not in _DESCRIPTIONS and not is_drawing(value)
-    }
+    named = ((k, v) for k, v in vars(layer).items() if k not in skipped and k not in _DESCRIPTIONS)
+    return {name: value for name, value in named if not is_drawing(value)}
 
 
 def state_owner(stack: list[Any]) -> int | None:
@@ -142,7 +136,6 @@ def state_owner(stack: list[Any]) -> int | None:
 
 
 def tables_of(layer: Any) -> set[str]:
-    """Return the attributes that hold the map and transitions of a toy-text task."""
     if not type(layer).__module__.startswith("gymnasium.envs.toy_text"):
         return set()
     return {"P", "desc", "initial_state_distrib", "locs", "locs_colors", "_cliff"}
@@ -221,12 +214,7 @@ def native_settings(value: Any) -> dict[str, Any]:
 
 
 class Settings:
-    """What makes an environment the kind that it is, as opposed to its state.
-
-    Args:
-        env: A private copy.
-        changing: Further names that are known to be state.
-    """
+    """What makes a private copy the kind that it is. Names known to be ``changing`` are state."""
 
     def __init__(self, env: Any, changing: Iterable[str] = ()) -> None:
         stack = layers_of(env)
@@ -273,11 +261,8 @@ class Settings:
             return self._other_layers(stack)
         for layer, settings, own in zip(stack, self._settings, self._own_names, strict=True):
             kind, held = type(layer), vars(layer)
-            overridden = {
-                name: getattr(kind, name)
-                for name in held.keys() - own - self._skipped
-                if hasattr(kind, name)
-            }
+            added = held.keys() - own - self._skipped
+            overridden = {name: getattr(kind, name) for name in added if hasattr(kind, name)}
             for name, ours in (settings | overridden).items():
                 theirs = held.get(name, getattr(kind, name, None))
                 if not same_setting(ours, theirs, edited):
@@ -320,5 +305,4 @@ def _physics_of(model: Any, edited: Iterable[str]) -> list[Any]:
 
 
 def field_names(structure: Any) -> list[str]:
-    """Return the names of the fields of a MuJoCo structure."""
     return [k for k, v in vars(type(structure)).items() if isinstance(v, property) and k[0] != "_"]

@@ -1,7 +1,14 @@
-"""The present observation of a live environment, which Gymnasium offers no way to ask for."""
+"""Reading a live environment: its observation, and its state apart from its physics.
 
+Gymnasium offers no way to ask for the present observation. Nor does anything mark an attribute as
+state or as physics, so they are told apart by what happens to them. State is what an episode
+changes or a reset wipes. A difference that survives a reset is physics.
+"""
+
+import functools
 import re
 import sys
+import types
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -10,15 +17,19 @@ import numpy as np
 
 from fragile_plan.envs.actions import ActionFormat
 from fragile_plan.envs.adapters.blueprint import Blueprint
+from fragile_plan.envs.adapters.graph import ABSENT, PRIVATE, Path, Variables, at, differences
+from fragile_plan.envs.adapters.keepers import Snapshots, roots_of
 from fragile_plan.envs.adapters.layers import comes_from, contents_of, fixed_names, layers_of
 from fragile_plan.envs.adapters.observations import ObservationFormat, mask_in
-from fragile_plan.envs.adapters.pins import roots_of
 from fragile_plan.envs.adapters.values import same
 from fragile_plan.states import StatesEnv
 
 _OBSERVERS = re.compile(r"_*((get|gen|make|compute|current)_?)?(ob|obs|observation|observe)")
 _MASKERS = re.compile(r"_*(get_)?(action_masks?|info)|" + _OBSERVERS.pattern)
 _STEPS_COMPARED = 24
+_SEEDS, _STEPS = (1, 2, 3), 12
+# Holders that cannot be written to, and are replaced whole.
+_SEALED = (tuple, types.MethodType, np.ndarray)
 
 
 class Reader(NamedTuple):
@@ -85,13 +96,10 @@ class LiveReader:
             for action in actions.sample(rng, _STEPS_COMPARED):
                 seen, stack = observations.convert(observation), layers_of(env)
                 mask, state = mask_in(env, observation, info, actions), keeper.read(roots_of(env))
-                self._observers = [
-                    r for r in self._observers if same(self._try(r, False, stack, state), seen)
-                ]
+                tried = functools.partial(self._try, live=stack, state=state)
+                self._observers = [r for r in self._observers if same(tried(r, False), seen)]
                 if mask is not None:
-                    self._maskers = [
-                        r for r in self._maskers if same(self._try(r, True, stack, state), mask)
-                    ]
+                    self._maskers = [r for r in self._maskers if same(tried(r, True), mask)]
                     action = actions.sample_legal(rng, mask, action)
                 if blueprint.shared:
                     keeper.restore(state)
@@ -153,3 +161,65 @@ class LiveReader:
 
 def _same_but_for_chance(a: Any, b: Any) -> bool:
     return same((a[0], a[1], a[3]), (b[0], b[1], b[3]))
+
+
+class Transfer:
+    """Puts the planner's own physics back into states that were read from another environment."""
+
+    def __init__(self, blueprint: Blueprint, actions: ActionFormat, keeper: Snapshots) -> None:
+        env = blueprint.build()
+        env.reset(seed=0)
+        self._keeper, self._own, self._roots = keeper, layers_of(env), roots_of(env)
+        # Whether each path met so far is physics. The real episode's time limit is not.
+        self._is_physics = {(i, "_max_episode_steps"): False for i in range(len(self._own))}
+        rng = np.random.default_rng(0)
+        with blueprint.borrowed() as env:
+            for seed in _SEEDS:
+                env.reset(seed=seed)
+                self._is_physics |= dict.fromkeys(self._differing(env), False)
+                for action in actions.each(actions.sample(rng, _STEPS)):
+                    if any(env.step(action)[2:4]):
+                        break
+                self._is_physics |= dict.fromkeys(self._differing(env), False)
+
+    def _differing(self, env: Any) -> list[Any]:
+        return list(differences(self._own, layers_of(env)))
+
+    def with_own_physics(self, state: Any) -> Any:
+        keeper, known = self._keeper, self._is_physics
+        keeper.restore(state)
+        paths = self._differing(keeper.env)
+        if unjudged := [path for path in paths if path not in known]:
+            keeper.env.reset(seed=0)
+            survivors = set(self._differing(keeper.env))
+            for path in unjudged:
+                within_state = any(known.get(path[:n]) is False for n in range(len(path)))
+                known[path] = path in survivors and not within_state
+            keeper.restore(state)
+        physics = [self._writable(path) for path in paths if known[path]]
+        if not physics:
+            return state
+        stack = layers_of(keeper.env)
+        for path in physics:
+            _put(at(stack, path[:-1]), path[-1], keeper.adopt(self._roots, at(self._own, path)))
+        return keeper.read(roots_of(keeper.env))
+
+    def _writable(self, path: Path) -> Path:
+        stack, holders = layers_of(self._keeper.env), range(2, len(path))
+        return next((path[:n] for n in holders if _is_sealed(at(stack, path[:n]))), path)
+
+
+def _is_sealed(holder: Any) -> bool:
+    is_shared_code = isinstance(holder, types.FunctionType) and PRIVATE not in holder.__globals__
+    return is_shared_code or isinstance(holder, _SEALED)
+
+
+def _put(holder: Any, key: Any, value: Any) -> None:
+    if isinstance(holder, types.FunctionType):
+        Variables(holder)[key] = value
+    elif value is ABSENT:
+        object.__delattr__(holder, key)
+    elif isinstance(key, str) and not isinstance(holder, dict):
+        object.__setattr__(holder, key, value)
+    else:
+        holder[key] = value

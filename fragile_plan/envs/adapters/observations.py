@@ -17,23 +17,17 @@ _NUMERIC = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBin
 
 
 class ObservationFormat:
-    """A ``Box`` keeps its shape. Other spaces are flattened, and text is skipped.
-
-    Attributes:
-        space: The ``Box`` of the converted observations.
-    """
+    """A ``Box`` keeps its shape. Other spaces are flattened, and text is skipped."""
 
     def __init__(self, space: Any, example: Any, owner: str) -> None:
         self._owner, self._given = owner, space
         if not isinstance(space, spaces.Space):
             space = _space_of(example)
-        self._leaves = [
-            (path, leaf) for path, leaf in leaves_of(space) if isinstance(leaf, _NUMERIC)
-        ]
+        self._leaves = [(at, leaf) for at, leaf in leaves_of(space) if isinstance(leaf, _NUMERIC)]
         boxes = [_box_of(leaf) for _, leaf in self._leaves]
         self._is_box = isinstance(space, spaces.Box)
         if self._is_box:
-            self.space = boxes[0]
+            self.space = boxes[0]  # The ``Box`` of the converted observations.
             if np.size(example) != self.space.low.size:  # Gymnasium only warns about this.
                 self.space = _box_of(_space_of(np.asarray(example)))
         else:
@@ -46,7 +40,6 @@ class ObservationFormat:
         self.dtype = self.space.low.dtype
 
     def convert(self, observation: Any) -> np.ndarray:
-        """Return a new array of ``shape`` and ``dtype``."""
         try:
             if self._is_box:
                 return np.array(observation, self.dtype).reshape(self.shape)

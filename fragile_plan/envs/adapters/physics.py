@@ -23,7 +23,6 @@ _ASSETS = ("mesh_", "tex_", "skin_", "bvh_", "oct_", "name")
 
 
 def structures_in(values: Iterable[Any], kind: str) -> list[Any]:
-    """Return the distinct ``MjModel`` or ``MjData`` among ``values``, dm_control's included."""
     found = {}
     for value in values:
         if comes_from(value, "dm_control.mujoco.engine"):
@@ -155,15 +154,12 @@ class Physics:
     """All the MuJoCo structures among ``values``. A state has an entry for each model and data.
 
     Args:
-        values: What a private copy holds.
         whole: Copy all of the data, which is exact for any task but far larger.
         refresh: Run ``mj_step1`` after restoring, for a task whose step starts with ``mj_step2``.
-
-    Attributes:
-        changing: The fields of the models that a step or a reset was seen to change.
     """
 
     def __init__(self, values: list[Any], whole: bool, refresh: bool) -> None:
+        # The fields of the models that a step or a reset was seen to change.
         self.changing: set[str] = set()
         models, datas = structures_in(values, "MjModel"), structures_in(values, "MjData")
         refresh |= any(comes_from(value, "dm_control") for value in values)

@@ -12,7 +12,6 @@ from fragile_plan.envs.adapters.layers import all_layers, comes_from
 
 
 def as_gymnasium(env: Any) -> Any:
-    """Wrap a plangym environment, and return anything else as it is."""
     if not comes_from(env, "plangym"):
         return env
     # A batch of plangym's workers stands for the one environment that each of them holds.

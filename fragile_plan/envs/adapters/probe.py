@@ -18,10 +18,9 @@ from fragile_plan.envs.adapters.adapter import as_reward
 from fragile_plan.envs.adapters.blueprint import Blueprint
 from fragile_plan.envs.adapters.freezing import CannotFreezeError, Freezer
 from fragile_plan.envs.adapters.graph import Path, at, generators_in, parts_of
-from fragile_plan.envs.adapters.keepers import Keeper, Snapshots
+from fragile_plan.envs.adapters.keepers import Keeper, Pins, Snapshots, roots_of
 from fragile_plan.envs.adapters.observations import ObservationFormat, mask_in
 from fragile_plan.envs.adapters.physics import structures_in
-from fragile_plan.envs.adapters.pins import Pins, roots_of
 from fragile_plan.envs.adapters.replaying import Replayer
 from fragile_plan.envs.adapters.values import CODE, generator_state, is_plain, same
 from fragile_plan.errors import InexactEnvironmentError, InvalidValueError
@@ -53,28 +52,19 @@ class Episode(NamedTuple):
 
 
 class Probe:
-    """Plays random actions on stock copies, then finds the first keeper that repeats them.
-
-    Attributes:
-        fixed: For each layer, the attributes that need no saving.
-        tables: By path, what only looks constant, with its frozen value and the cost of that.
-        changing: The names of plain attributes that were seen to change.
-        drew: Whether a step drew random numbers.
-        frames_per_step: The Atari frames in one step, or 0.
-        faults: Why each method that was tried and dropped is inexact.
-        samples: Some states of the chosen keeper.
-    """
+    """Plays random actions on stock copies, then finds the first keeper that repeats them."""
 
     def __init__(self, blueprint: Blueprint, name: str) -> None:
         self._blueprint, self._name = blueprint, name
         self.episodes: list[Episode] = []
-        self.changing: set[str] = set()
-        self.drew = self.has_masks = self._builds_late = False
+        self.changing: set[str] = set()  # The names of plain attributes that were seen to change.
+        self.drew = False  # Whether a step drew random numbers.
+        self.has_masks = self._builds_late = False
         self._seconds: list[tuple[float, float]] = []
         self._uses_global_chance = False
-        self.faults: dict[str, str] = {}
-        self.frames_per_step = 0.0
-        self.samples: list[Any] = []
+        self.faults: dict[str, str] = {}  # Why each method that was tried and dropped is inexact.
+        self.frames_per_step = 0.0  # The Atari frames in one step, or 0.
+        self.samples: list[Any] = []  # Some states of the chosen keeper.
         rng = np.random.default_rng(0)
         played = self.episodes
         while len(played) < _EPISODES and sum(len(episode.actions) for episode in played) < _STEPS:
@@ -88,19 +78,18 @@ class Probe:
         stack = layers.layers_of(env)
         self._has_own = layers.state_owner(stack) is not None
         self._is_atari = layers.comes_from(stack[-1], "ale_py")
-        self._is_box2d = any(
-            layers.comes_from(value, "Box2D") for value in vars(stack[-1]).values()
-        )
+        self._is_box2d = any(layers.comes_from(x, "Box2D") for x in vars(stack[-1]).values())
+        # For each layer, the attributes that need no saving.
         self.fixed = [layers.fixed_names(layer) for layer in stack]
+        # By path, what only looks constant, with its frozen value and the cost of that.
         self.tables: dict[Path, tuple[Any, float]] = {}
-        self._plain = [
-            {k: v for k, v in layers.contents_of(x).items() if is_plain(v)} for x in stack
-        ]
+        held = [layers.contents_of(layer) for layer in stack]
+        self._plain = [{k: v for k, v in each.items() if is_plain(v)} for each in held]
         self._unsaved: list[Path] = []
         pins = Pins(env, self._blueprint.shared_values)
         self._is_mujoco = bool(structures_in(pins.values, "MjData"))
         pinned = {id(value): ~index for index, value in enumerate(pins.values)}
-        holders: Any = [((index,), layers.contents_of(layer)) for index, layer in enumerate(stack)]
+        holders: Any = [((index,), each) for index, each in enumerate(held)]
         holders += zip(pins.paths[: pins.n_holders], map(parts_of, pins.values), strict=False)
         for path, contents in holders:
             fixed = self.fixed[path[0]] if path[0] < len(stack) and len(path) == 1 else set()
@@ -191,7 +180,6 @@ class Probe:
         return Outcome(converted, as_reward(reward, self._name), bool(terminated), bool(truncated))
 
     def ordinary_rewards(self) -> list[float]:
-        """Return the rewards of the steps that did not terminate."""
         return [o.reward for e in self.episodes for o in e.outcomes[1:] if not o.terminated]
 
     def _candidates(self) -> Iterator[tuple[str, Callable[[], Keeper]]]:
@@ -285,7 +273,6 @@ class Probe:
         return fault and f"step {t + 1} gave {fault}"
 
     def notes(self, method: str) -> list[str]:
-        """Return what the user should know about the ``method`` that was chosen."""
         name, notes = self._name, []
         if "get_state" in self.faults:
             notes.append(
@@ -355,7 +342,6 @@ def _frozen(stack: list[Any], value: Any, pins: dict[int, int]) -> Any:
 
 
 def is_as(env: Any, path: Path, frozen: Any) -> bool:
-    """Return whether the value at ``path`` in ``env`` still has that frozen form."""
     try:
         return same(_frozen(layers.layers_of(env), at(roots_of(env), path), {}), frozen)
     except CannotFreezeError:
@@ -363,7 +349,6 @@ def is_as(env: Any, path: Path, frozen: Any) -> bool:
 
 
 def _size_of(state: Any) -> int:
-    """Return the bytes of a pickled state, or 0 if it cannot be pickled."""
     try:
         return len(cloudpickle.dumps(state))
     except (TypeError, ValueError, RuntimeError, pickle.PickleError):

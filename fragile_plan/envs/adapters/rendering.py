@@ -54,9 +54,7 @@ def _render(simulator: Any, name: str) -> Any:
 
 
 def _is_headless() -> bool:
-    return sys.platform == "linux" and not (
-        "DISPLAY" in os.environ or "WAYLAND_DISPLAY" in os.environ
-    )
+    return sys.platform == "linux" and not os.environ.keys() & {"DISPLAY", "WAYLAND_DISPLAY"}
 
 
 @contextlib.contextmanager

@@ -25,10 +25,7 @@ _LONGEST_MOVE = 64
 class Replayer(Keeper):
     """Keeps a copy waiting in each recent state, so that only a walker's clones start over.
 
-    Args:
-        blueprint: Builds the copies.
-        actions: The format of the actions.
-        reuse: Reset one copy again and again, where building another is costly.
+    With ``reuse`` it resets one copy again and again, where building another is costly.
     """
 
     def __init__(self, blueprint: Blueprint, actions: ActionFormat, reuse: bool) -> None:

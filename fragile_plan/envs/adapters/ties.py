@@ -65,7 +65,6 @@ class Recorder:
                 del memo[key]
 
     def copy(self, value: Any) -> Any:
-        """Return the record of ``value``, or raise ``copy.Error``."""
         n_known = len(self._memo)
         try:
             if comes_from(value, "Box2D"):  # A failed copy of it complains when it is collected.
@@ -159,7 +158,6 @@ def view_into(owner: Any, name: str | None, shape: Any, dtype: Any, *place: Any)
 
 
 def is_native(value: Any) -> bool:
-    """Return whether ``value`` is a view of memory that a C++ library owns."""
     while type(value) is np.ndarray:
         value = value.base
     return type(value).__name__ == "PyCapsule"

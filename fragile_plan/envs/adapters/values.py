@@ -26,7 +26,6 @@ def is_plain(value: Any) -> bool:
 
 
 def weak_recipe(reference: Any) -> tuple[Any, tuple[Any]]:
-    """Return the function that made a weak reference or proxy, and its arguments."""
     if type(reference) is weakref.ref:
         return weakref.ref, (reference(),)
     return weakref.proxy, (reference.__repr__.__self__,)
@@ -65,7 +64,6 @@ def set_generator_state(generator: Any, state: Any) -> None:
 
 
 def new_generator(like: Any, seed: Any) -> Any:
-    """Return a generator, seeded by whole numbers, of the kind whose state is ``like``."""
     sequence = np.random.SeedSequence(seed)
     if isinstance(like, tuple):
         return random.Random(sequence.generate_state(4).tobytes())

@@ -7,7 +7,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Any
 
 from fragile_plan.checks import check_float
-from fragile_plan.envs.workers import worker_pool
+from fragile_plan.envs.parallel import worker_pool
 from fragile_plan.errors import WorkerError
 from fragile_plan.learning.actors.problem import Problem
 from fragile_plan.learning.actors.rollouts import Rollout

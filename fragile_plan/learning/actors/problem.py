@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from fragile_plan.envs.make import from_recipe
-from fragile_plan.envs.workers import with_workers
+from fragile_plan.envs.parallel import with_workers
 from fragile_plan.errors import InvalidValueError
 from fragile_plan.learning.actors.game_actor import GameActor
 from fragile_plan.learning.actors.task_actor import TaskActor
