@@ -1,6 +1,7 @@
 """Each notebook runs from top to bottom in a real kernel. Their own asserts check the results."""
 
 import base64
+import ctypes.util
 import importlib.util
 import io
 from pathlib import Path
@@ -14,7 +15,12 @@ Image = pytest.importorskip("PIL.Image")
 
 NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
 ALL_NEED = ("ipykernel", "matplotlib", "imageio_ffmpeg", "pygame")
-SOME_NEED = {"2_atari": ("ale_py",), "5_learning": ("torch",), "6_a_learnt_model": ("torch",)}
+SOME_NEED = {
+    "2_atari": ("ale_py",),
+    "5_learning": ("torch",),
+    "6_a_learnt_model": ("torch",),
+    "7_your_own_robot": ("mujoco",),
+}
 
 
 def code_cells(notebook):
@@ -28,7 +34,7 @@ def pictures_in(cell):
 
 
 def test_notebooks_are_kept_without_outputs():
-    assert len(NOTEBOOKS) == 6
+    assert len(NOTEBOOKS) == 7
     for path in NOTEBOOKS:
         for cell in code_cells(nbformat.read(path, 4)):
             assert (cell.outputs, cell.execution_count) == ([], None), path.name
@@ -39,6 +45,8 @@ def test_a_notebook_runs_and_shows_its_pictures(path, tmp_path, monkeypatch):
     for module in ALL_NEED + SOME_NEED.get(path.stem, ()):
         if importlib.util.find_spec(module) is None:
             pytest.skip(f"{module} is not installed")
+    if "robot" in path.stem and not any(map(ctypes.util.find_library, ("EGL", "OSMesa"))):
+        pytest.skip("MuJoCo cannot be drawn with no display")
     monkeypatch.delenv("MPLBACKEND", raising=False)
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
     notebook = nbformat.read(path, 4)

@@ -147,7 +147,7 @@ class KeptPlans(KeptSwarm):
             reach = max(min(2 * lead + _FURTHER, _FURTHEST), lead)
         elif traits.holding and at_top.any():
             # A balance cannot be held blindly for long, so look only a little past the way there.
-            if not traits.n_deaths:
+            if not (traits.n_deaths and traits.n_gains):
                 lead = max(int(_HOLDING_DEPTH * scale), min(math.ceil(_BALANCE / budget.dt), lead))
             lead = reach = max(lead, min(int(at_top.argmax()) + lead // 2, length + self._waited))
         left = self._moves_in_episode(swarm, budget)

@@ -81,7 +81,9 @@ class SegmentSearch(RecedingSearch):
             return False
         low, high = learnt.reward_range
         prize = line.arrived and not low <= line.rewards[-1] <= high
-        return not prize and bool(self.at_top(line)[-moves:].all())
+        top = self.at_top(line)
+        # Where there are only costs, to touch their end is enough: passes find how to stay there.
+        return not prize and bool(top[-moves:].all() if self.traits.n_gains else top[_STAY:].any())
 
     def replay(self, line: Line, budget: Budget) -> np.ndarray:
         """Make the only walker follow ``line``. Return the reward of each move that it made."""

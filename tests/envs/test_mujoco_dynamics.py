@@ -124,3 +124,20 @@ def test_bad_data_is_named():
             planner.plan(data)
     with pytest.raises(AttributeError, match="Add a sensor"):
         push(fp.MujocoDynamics(block(), cost=lambda after, _: after.xpos), [0.0], 1)
+
+
+def test_a_pole_on_a_short_rail_is_swung_up_and_held():
+    pole = """<body><joint axis="0 1 0"/>
+    <geom type="capsule" fromto="0 0 0 0 0 -0.8" size="0.03" mass="0.2"/></body>"""
+    xml = BLOCK.replace('mass="1"/>', f'mass="1"/>{pole}').replace("-2 2", "-12 12")
+    env = fp.MujocoDynamics(
+        mujoco.MjModel.from_xml_string(xml.replace("0.05", "0.025")),
+        cost=lambda after, _: 1 + np.cos(after.qpos[:, 1]) + 0.1 * after.qpos[:, 0] ** 2,
+        is_dead=lambda after: np.abs(after.qpos[:, 0]) > 1.5,
+        frame_skip=2,
+    )
+    planner, heights = fp.StepSwarm(env, seed=0), []
+    for _ in range(70):
+        planner.run_step()
+        heights.append(-np.cos(planner.best_obs[1]))
+    assert min(heights[-10:]) > 0.9

@@ -107,3 +107,14 @@ def test_threads_are_counted_checked_and_not_ignored(monkeypatch):
         fp.StepSwarm(env, threads=0)
     with pytest.warns(UserWarning, match="threads has no effect on FrozenLake-v1"):
         fp.StepSwarm("FrozenLake-v1", threads=2)
+
+
+def test_a_hopper_stays_up_and_hops():
+    # One coarse Euler step in place of four of Runge-Kutta's: the same task, ten times as fast.
+    env = fp.make_env("Hopper-v5")
+    model = env._simulator.model
+    model.opt.timestep, model.opt.integrator, env._simulator.frame_skip = 0.008, 0, 1
+    options = {"n_walkers": 300, "dt": 4, "max_steps": 500, "max_samples": 300_000}
+    result = fp.Swarm(env, threads=1, seed=0, show_pbar=False, **options).run()
+    assert result.dts.sum() == 500
+    assert result.reward > 1000
