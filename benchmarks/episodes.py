@@ -25,7 +25,7 @@ from fragile_plan.errors import import_extra
 
 # The pendulum is upright from this many steps after it last leans by more than this many radians.
 SETTLING_STEPS, UPRIGHT = 10, 0.25
-_SWARM_SOURCES = (*PACKAGE, *(f"!fragile_plan/{n}" for n in ("learning", "optimize", "islands")))
+_SWARM_SOURCES = (*PACKAGE, *(f"!fragile_plan/{n}" for n in ("learning", "optimize")))
 _BASELINE_SOURCES = (
     "benchmarks/baselines",
     "!benchmarks/baselines/spaces.py",
