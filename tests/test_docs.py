@@ -50,3 +50,11 @@ def test_the_links_on_a_page_lead_somewhere(page):
 def test_every_exported_name_is_in_the_interface():
     text = (ROOT / "docs" / "interface.md").read_text("utf-8")
     assert [name for name in fp.__all__ if f"`{name}`" not in text] in ([], ["__version__"])
+
+
+def test_the_architecture_names_every_module_of_the_core():
+    text, package = (ROOT / "docs" / "architecture.md").read_text("utf-8"), ROOT / "fragile_plan"
+    summarised = {"learning", "viz", "cli", "searches"}
+    modules = [path for path in package.rglob("*.py") if not path.stem.startswith("__")]
+    core = [path for path in modules if not summarised & set(path.relative_to(package).parts)]
+    assert [path.stem for path in core if f"`{path.stem}`" not in text] == []

@@ -239,7 +239,7 @@ class KeptSwarm(Planner):
         return (tree.actions[path], tree.dts[path]) if len(path) else super().plan_after(action, dt)
 
     def follow(self, action: np.ndarray, dt: int, root: StatesEnv) -> None:
-        path = self._nodes_after(action, dt) if self._settings.keep_swarm else []
+        path = self._nodes_after(action, dt)
         self._kept = len(path) > 0 and self.swarm.move_root(int(path[0]), root)
 
     def state_dict(self) -> dict[str, Any]:
