@@ -10,6 +10,8 @@ from fragile_plan.models.choose import LARGEST_BOARD
 CellFunction = Callable[[np.ndarray], np.ndarray]
 # A picture is summed over this many blocks each way.
 _BLOCKS = 16
+# The standard deviation, in typical moves, of an axis that tells places apart.
+_LEAST_SPREAD = 2
 
 
 def hash_cells(function: CellFunction, observs: np.ndarray, levels: np.ndarray) -> np.ndarray:
@@ -38,30 +40,35 @@ def entries_of(observs: np.ndarray) -> np.ndarray:
     return np.nan_to_num(observs.reshape(len(observs), -1).astype(np.float64), posinf=0, neginf=0)
 
 
-def tally_moves(old: np.ndarray, new: np.ndarray, nodes: np.ndarray) -> np.ndarray:
-    """Sum up n moves that left ``nodes`` and took entries from ``old`` to ``new``, (n, d).
+def tally_moves(tally: np.ndarray, old: np.ndarray, new: np.ndarray, nodes: np.ndarray) -> None:
+    """Add to ``tally`` n moves that left ``nodes`` and took entries, (n, d), from old to new.
 
-    Returns:
-        (6, d): their number; the entry, its square and its squared change; and how often two moves
-        from one node that ended apart changed it alike, and differently.
+    Its six rows: the moves; the entry, its square and its squared change; and how often two moves
+    from one node that ended apart changed it alike, and differently.
     """
     order = np.argsort(nodes, kind="stable")
     old, new, nodes = old[order], new[order], nodes[order]
-    differ = new[1:] != new[:-1]
-    pairs = ((nodes[1:] == nodes[:-1]) & differ.any(axis=1))[:, None]
-    alike = pairs & ~differ & (new != old)[1:]
-    terms = np.ones_like(new), new, new**2, (new - old) ** 2, alike, pairs & differ
-    return np.array([term.sum(axis=0) for term in terms])
+    differ, changes = new[1:] != new[:-1], (new - old) ** 2
+    # A cut to another scene is no typical move, so it counts for little.
+    usual = (tally[3] + changes.sum(axis=0)) / (tally[0] + len(new))
+    surprise = (changes[:, usual > 0] / usual[usual > 0]).sum(axis=1) / max((usual > 0).sum(), 1)
+    weights = np.maximum(surprise / 2, 1) ** -2
+    pairs = np.minimum(weights[1:], weights[:-1]) * (nodes[1:] == nodes[:-1]) * differ.any(axis=1)
+    tally[:4] += [weights @ term for term in (np.ones_like(new), new, new**2, changes)]
+    tally[4:] += pairs @ (~differ & (new != old)[1:]), pairs @ differ
 
 
 def bin_widths(tally: np.ndarray, scale: float) -> np.ndarray:
     """Return (d,) widths of about ``scale`` typical moves, or infinity for an axis left out.
 
-    An axis that moves cross about as fast as that says nothing of where a walker is: a velocity,
-    an animation. Nor does one that changes alike whatever the action: a clock.
+    An axis that a few moves can cross says little of where a walker is: a velocity, an animation.
+    Nor does one that changes alike whatever the action: a clock.
     """
     (mean, square, change), (alike, differ) = tally[1:4] / tally[0], tally[4:]
-    width = scale * np.sqrt(change)
-    useless = (4 * (square - mean**2) < width**2) | (alike > 8 * differ + 2)
+    move, is_clock = np.sqrt(change) + 1e-9, alike > 8 * differ + 2
+    spread = np.sqrt(abs(square - mean**2)) / move * ~is_clock
+    useless = is_clock | (change > 0) & (
+        spread < min(_LEAST_SPREAD, spread[change > 0].max(initial=0) / 2)
+    )
     # Powers of 2, so that most stay as they were at the next fit.
-    return np.where(useless, np.inf, 2 ** np.rint(np.log2(np.maximum(width, 1e-9))))
+    return np.where(useless, np.inf, 2 ** np.rint(np.log2(scale * move)))

@@ -11,8 +11,10 @@ from fragile_plan.search.cells import CellFunction, bin_widths, entries_of, tall
 
 # The mean number of moves from a place, and that of every sixteenth walker, who can wait.
 _ROLLOUT, _LONG_ROLLOUT = 8, 256
-# Learnt cells of one level number up to this many times the square root of the moves made.
-_CELLS_PER_ROOT = 3
+# Learnt cells of one level number up to this many times the square root of the moves made,
+# counted from a number that lets the first cells be fine.
+_CELLS_PER_ROOT, _GRACE = 3, 2500
+_DRAWS = 4
 
 
 class Outposts(Archive):
@@ -23,7 +25,7 @@ class Outposts(Archive):
     ) -> None:
         self._origin, self._learns = entries_of(root.env_states.observs), function is None
         super().__init__(env, root, walkers, function or self._bins)
-        self.notes.update(visits=np.zeros(1))
+        self.notes.update(visits=np.zeros(1), draws=np.zeros(1))
         self.learnt |= {"tally": np.zeros((6, self._origin.size)), "scale": 2.0, "fitted_at": 0}
         self._index()
 
@@ -49,13 +51,15 @@ class Outposts(Archive):
         best, merits = rows[order[first]], merits[order[first]]
         at = np.array([self._rows.setdefault(cell, len(self._rows)) for cell in cells.tolist()])
         new, old = at >= self.size, np.where(at >= self.size, 0, at)
-        better = new | (at > 0) & self._beats(merits, steps[best], old)
+        # The soonest walker in a cell may be doomed, so one that was tried enough makes way.
+        worn = self.notes["draws"][old] >= _DRAWS
+        taken = new | (at > 0) & (worn | self._beats(merits, steps[best], old))
         self.notes["visits"][at[~new]] += counts[~new]
-        if better.any():
-            # A better way in deserves more tries, which carry the gain to the cells beyond.
-            visits = np.where(new, 0, self.notes["visits"][old] / 2)[better]
-            found = np.where(new, n_samples, self.notes["found"][old])[better]
-            self._write(at[better], best[better], cell=cells[better], found=found, visits=visits)
+        if taken.any():
+            visits = np.where(new, 0, self.notes["visits"][old])[taken]
+            found = np.where(new, n_samples, self.notes["found"][old])[taken]
+            notes = {"cell": cells[taken], "found": found, "visits": visits, "draws": 0}
+            self._write(at[taken], best[taken], **notes)
         return bool(new.any())
 
     def _learn_bins(self, rows: np.ndarray) -> None:
@@ -63,10 +67,10 @@ class Outposts(Archive):
         learnt, notes, used = self.learnt, self.notes, np.arange(self.size)
         ends = (each[rows] for each in (self._before, self._walkers.env_states.observs))
         old, new = (entries_of(observs) - self._origin for observs in ends)
-        learnt["tally"] += tally_moves(old, new, self._left_from[rows])
+        tally_moves(learnt["tally"], old, new, self._left_from[rows])
         if (n_moves := int(learnt["tally"][0, 0])) <= 1.1 * learnt["fitted_at"]:
             return
-        crowding = np.bincount(self._levels(self.places, used)).max() / math.sqrt(n_moves)
+        crowding = np.bincount(self._levels(self.places, used)).max() / math.sqrt(n_moves + _GRACE)
         factor = (
             1.25 if crowding > _CELLS_PER_ROOT else 0.8 if 2 * crowding < _CELLS_PER_ROOT else 1
         )
@@ -100,6 +104,7 @@ class Outposts(Archive):
         # In pairs, whose moves show which entries of an observation the actions control.
         drawn = rng.choice(self.size, (len(leaving) + 1) // 2, p=weights / weights.sum())
         rows = np.repeat(drawn, 2)[: len(leaving)]
-        np.add.at(self.notes["visits"], rows, 1)
+        for name in ("visits", "draws"):
+            np.add.at(self.notes[name], rows, 1)
         walkers.population.put(leaving, self.places.take(rows))
         return leaving

@@ -160,7 +160,8 @@ def test_bins_leave_out_a_clock_and_a_flicker():
     # Ten pairs of moves. The axes: a position that moves by 1, a clock, and a bit that flips.
     at, nodes, ways = np.repeat(10.0 * np.arange(10), 2), np.arange(20) // 2, np.tile([1, -1], 10)
     old, new = np.stack([at, at, ways < 0], 1), np.stack([at + ways, at + 1, ways > 0], 1)
-    assert bin_widths(tally_moves(old, new, nodes), 4).tolist() == [4, np.inf, np.inf]
+    tally_moves(tally := np.zeros((6, 3)), old, new, nodes)
+    assert bin_widths(tally, 4).tolist() == [4, np.inf, np.inf]
 
 
 @pytest.mark.parametrize(
