@@ -25,8 +25,8 @@ PUZZLES = {
     "DoorKey-8x8": ("minigrid:MiniGrid-DoorKey-8x8-v0", 8000),
     "KeyCorridorS3R3": ("minigrid:MiniGrid-KeyCorridorS3R3-v0", 8000),
     "MultiRoom-N6": ("minigrid:MiniGrid-MultiRoom-N6-v0", 8000),
-    "KeyCorridorS6R3": ("minigrid:MiniGrid-KeyCorridorS6R3-v0", 20_000),
-    "PointMaze-Medium": ("gymnasium_robotics:PointMaze_Medium-v3", 50_000),
+    "KeyCorridorS6R3": ("minigrid:MiniGrid-KeyCorridorS6R3-v0", 10_000),
+    "PointMaze-Medium": ("gymnasium_robotics:PointMaze_Medium-v3", 30_000),
 }
 GAMES = {
     "Montezuma": ("ALE/MontezumaRevenge-v5", 1_000_000),

@@ -34,7 +34,7 @@ def pictures_in(cell):
 
 
 def test_notebooks_are_kept_without_outputs():
-    assert len(NOTEBOOKS) == 7
+    assert len(NOTEBOOKS) == 8
     for path in NOTEBOOKS:
         for cell in code_cells(nbformat.read(path, 4)):
             assert (cell.outputs, cell.execution_count) == ([], None), path.name
