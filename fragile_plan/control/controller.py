@@ -26,7 +26,6 @@ from fragile_plan.models.policy import PolicyModel
 from fragile_plan.population.traits import Traits
 from fragile_plan.root_models import make_root_model
 from fragile_plan.runs.settings import StepSettings, warn_unused
-from fragile_plan.search.exploring import ExploringSearch
 from fragile_plan.states import StatesEnv
 
 # One part in so many of the loan is held back from the search, to look for chance and meet it.
@@ -65,8 +64,7 @@ class Controller:
             )
             warn_unused(settings.asked_for(("backtrack",)), "with a PolicyModel")
         else:
-            scout = ExploringSearch(env, model, settings.replace(explore=True))
-            self._kept = ScoutedPlans(make_swarm, settings, scout)
+            self._kept = ScoutedPlans(make_swarm, settings, env, model)
         if env.uses_chance or follows_policy:
             cause = "with a PolicyModel" if follows_policy else "under chance"
             warn_unused(settings.asked_for(("explore", "cell_function")), cause)

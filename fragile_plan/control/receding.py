@@ -38,7 +38,7 @@ class RecedingSearch(PathSearch):
         super().__init__(env, make_parts(env, model, settings, StepWalkers, traits), settings.seed)
         self._guide: np.ndarray | None = None
         self._witness: Witness | None = None
-        self._furthest_back, self.n_epochs = math.inf, 0
+        self.n_epochs = 0
         self.reset()
 
     def _begin(
@@ -133,9 +133,6 @@ class RecedingSearch(PathSearch):
             self.run_epoch()
             self.n_epochs += 1
             budget.charge(self.n_samples - before, started)
-
-    def _reach(self) -> float:
-        return self._furthest_back
 
     def draw_moves(self, states: StatesEnv, stream: int) -> StatesModel:
         """Return a move of the model for each of ``states``, without making it."""

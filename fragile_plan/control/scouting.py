@@ -1,6 +1,5 @@
 """Where the look-ahead sees no reward, a search with an archive of places finds it a line."""
 
-import math
 import time
 from typing import Any
 
@@ -10,6 +9,7 @@ from fragile_plan.control.budget import Budget
 from fragile_plan.control.kept_plans import KeptPlans
 from fragile_plan.control.kept_swarm import BORROWED
 from fragile_plan.control.segments import Line
+from fragile_plan.envs.base import Environment
 from fragile_plan.population.walkers import NO_LIMIT, StepWalkers
 from fragile_plan.runs.settings import StepSettings
 from fragile_plan.search.exploring import ExploringSearch
@@ -21,10 +21,13 @@ _SHORT_WAIT, _LONG_WAIT = 8, 64
 
 
 class ScoutedPlans(KeptPlans):
-    """Follows a line without searching, to save up for the ``scout``, which finds the next one."""
+    """Follows a line without searching, to save up for a scout, which finds the next one."""
 
-    def __init__(self, make_swarm: Any, settings: StepSettings, scout: ExploringSearch) -> None:
-        self._scout, self._explores = scout, explores(settings)
+    def __init__(
+        self, make_swarm: Any, settings: StepSettings, env: Environment, model: Any
+    ) -> None:
+        self._scout = ExploringSearch(env, model, settings.replace(explore=True))
+        self._explores = explores(settings, model)
         super().__init__(make_swarm, settings)
 
     def reset(self) -> None:
@@ -45,13 +48,13 @@ class ScoutedPlans(KeptPlans):
         if (first or self._coasting) and self._explore(root, budget, max_steps):
             return self._ranked(self.swarm)
         walkers, traits = super().search(root, budget, max_steps, rng), self.swarm.traits
-        best = walkers.get_best_index()
-        in_sight = walkers.merits()[best] > 0 or walkers.finished()[best]
-        self._blind, self._coasting = 0 if in_sight else self._blind + 1, 0
-        wait = _LONG_WAIT if traits.n_gains + traits.n_losses == 0 else math.inf
-        wait = _SHORT_WAIT if self._explores or traits.puzzle else wait
-        if self._blind >= wait:
-            self._blind, self._coasting = 0, max(self.swarm.lead // 2, 1)
+        eager, self._coasting = self._explores or traits.puzzle, 0
+        if eager or traits.n_gains + traits.n_losses == 0:
+            best = walkers.get_best_index()
+            in_sight = walkers.merits()[best] > 0 or walkers.finished()[best]
+            self._blind = 0 if in_sight else self._blind + 1
+            if self._blind >= (_SHORT_WAIT if eager else _LONG_WAIT):
+                self._blind, self._coasting = 0, max(self.swarm.lead // 2, 1)
         return walkers
 
     def _explore(self, root: StatesEnv, budget: Budget, max_steps: int | None) -> bool:

@@ -4,13 +4,13 @@ import copy
 import io
 import pickle
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from fragile_plan.envs.base import Environment
 from fragile_plan.population.walkers import Population, Walkers
-from fragile_plan.runs.checkpoint import pack_population, unpack_population
 from fragile_plan.search.cells import CellFunction, hash_cells
 from fragile_plan.states import States
 
@@ -118,17 +118,17 @@ class Archive(ABC):
         """Return the node of the last cell to be found."""
         return self.nodes()[np.unique(self.notes["cell"][: self.size], return_index=True)[1].max()]
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self, pack: Callable[[Population], Any]) -> dict[str, Any]:
         """Return a copy of all that is remembered, as plain values."""
         used = np.arange(self.size)
         return {
-            "places": pack_population(self._env, self.places.take(used)),
+            "places": pack(self.places.take(used)),
             "notes": dict(self.notes.take(used).items()),
             "learnt": copy.deepcopy(self.learnt),
         }
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: dict[str, Any], unpack: Callable[[Any], Population]) -> None:
         """Undo ``state_dict``."""
-        self.places = unpack_population(self._env, state["places"])
+        self.places = unpack(state["places"])
         self.notes, self.learnt = States(**state["notes"]), copy.deepcopy(state["learnt"])
         self._keep(np.arange(self.notes.n))

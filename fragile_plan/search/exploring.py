@@ -1,5 +1,6 @@
 """Where rewards do not lead the way, the swarm takes turns with an archive of places."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,7 @@ class ExploringSearch(BestPathSearch):
 
     def __init__(self, env: Environment, model: Any, settings: Settings) -> None:
         super().__init__(env, model, settings)
-        self._explores, self._cell_function = explores(settings), settings.cell_function
+        self._explores, self._cell_function = explores(settings, model), settings.cell_function
         self._own_model, self._bounded, space = model is not None, True, env.action_space
         few = isinstance(space, spaces.Discrete) and space.n <= _MOST_ACTIONS
         self._stepwise = few and env.default_dt == 1 and self._constant_dt > 0 and model is None
@@ -61,14 +62,14 @@ class ExploringSearch(BestPathSearch):
 
     def _is_puzzle(self) -> bool:
         seen = self.walkers.env_states.observs
-        return self._stepwise and seen[0].size <= LARGEST_BOARD and not (seen % 1).any()
+        return self._stepwise and seen[0].size <= LARGEST_BOARD and (seen == np.floor(seen)).all()
 
     def least_cost(self) -> tuple[float, bool]:
         """Return the best reward for a step that is no gain, and whether most steps pay just it."""
         latest = slice(max(1, len(self.tree) - 512), None)
         rates = self.walkers.sign * self.tree.rewards[latest] / self.tree.dts[latest]
         usual = rates[rates <= 0].max(initial=-1e300)
-        return usual, 2 * np.count_nonzero(abs(rates - usual) <= -1e-6 * usual) >= len(rates)
+        return float(usual), 2 * int((abs(rates - usual) <= -1e-6 * usual).sum()) >= len(rates)
 
     def _is_needed(self, swarm_over: bool) -> bool:
         """Whether the swarm has nothing to follow, and an archive something to offer."""
@@ -203,7 +204,7 @@ class ExploringSearch(BestPathSearch):
             return False
         # States are the same whatever the time limit's count, so idling until then was not tried.
         may_idle = self.traits.living_costs and limit is not None
-        idling = (limit or 0) * float(self.least_cost()[0])
+        idling = (limit or 0) * self.least_cost()[0]
         beats_idling = self.is_whole() and self.best_path()[0].merit >= idling
         return not archive.learnt["dropped"] and (beats_idling or not may_idle)
 
@@ -231,21 +232,25 @@ class ExploringSearch(BestPathSearch):
         return [*super()._held_nodes(), *held, *([self.archive.nodes()] if self.archive else [])]
 
     def state_dict(self) -> dict[str, Any]:
+        pack = partial(pack_population, self.env)
         places = {
-            "root": pack_population(self.env, self._root),
-            "resting": self.resting and pack_population(self.env, self.resting),
-            "archive": self.archive and self.archive.state_dict(),
+            "root": pack(self._root),
+            "resting": self.resting and pack(self.resting),
+            "archive": self.archive and self.archive.state_dict(pack),
             "counters": [self._record_return, self._left, self._dry, self._idle],
         }
         return super().state_dict() | {"places": places}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
+        unpack = partial(unpack_population, self.env, n_nodes=len(self.tree))
         self.archive = self.resting = None
         if (saved := state["places"]) is not None:
-            self._root = unpack_population(self.env, saved["root"])
-            self.resting = saved["resting"] and unpack_population(self.env, saved["resting"])
+            self._root, self.resting = (
+                unpack(saved["root"]),
+                saved["resting"] and unpack(saved["resting"]),
+            )
             self._record_return, self._left, self._dry, self._idle = saved["counters"]
             if saved["archive"] is not None:
                 self.archive = self._make_archive("untried" in saved["archive"]["notes"])
-                self.archive.load_state_dict(saved["archive"])
+                self.archive.load_state_dict(saved["archive"], unpack)

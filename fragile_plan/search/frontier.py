@@ -62,8 +62,8 @@ class Frontier(Archive):
         clocks = {k: offset for k, offset in known.items() if steps and offsets.get(k) == offset}
         self.learnt["clocks"] = clocks if steps else None
         named = [item for item in parts.items() if item[0] not in clocks]
-        texts = map(spelled_out, named if len(named) <= _MOST_PARTS else [named])
-        texts = [env_states.observs[row].tobytes(), *(text or unique.encode() for text in texts)]
+        spelled = map(spelled_out, named if len(named) <= _MOST_PARTS else [named])
+        texts = [env_states.observs[row].tobytes(), *(text or unique.encode() for text in spelled)]
         digests = b"".join(hashlib.blake2b(text, digest_size=8).digest() for text in texts)
         return np.frombuffer(digests, "<u8"), bool(clocks)
 
@@ -86,7 +86,8 @@ class Frontier(Archive):
     def note(self, rows: np.ndarray, n_samples: int) -> bool:
         population, news = self._walkers.population, np.zeros(self._walkers.n_walkers)
         hashes, steps = self._hashes(population, rows), population.states.steps[rows].tolist()
-        merits, taken, beaten = self._merits(population, rows).tolist(), [], []
+        merits, beaten = self._merits(population, rows).tolist(), []
+        taken: list[tuple[Any, ...]] = []
         for row, entries, merit, age in zip(rows.tolist(), hashes, merits, steps, strict=True):
             at = self.size + len(taken)
             parts, timed = self._hash_state(population, row, f"{n_samples} {at}")

@@ -13,7 +13,6 @@ import numpy as np
 
 from fragile_plan.kernels.regression import add_products, fit_value, quadratic_features
 from fragile_plan.population.distances import as_rows
-from fragile_plan.search.value import Value
 from fragile_plan.states import StatesEnv
 
 # Moves of reward that the value looks ahead, and where walkers die, since a fall starts early.
@@ -31,7 +30,7 @@ _EXPLAINED = 0.5
 _DEATH = 2.0
 
 
-class LearntValue(Value):
+class LearntValue:
     """Estimates the reward of the next moves from float observations.
 
     It rests unless most epochs pay the walkers differently, and the observation explains at least
@@ -45,7 +44,7 @@ class LearntValue(Value):
         self._lessons: tuple[np.ndarray, np.ndarray] | None = None
         self._sums: np.ndarray | None = None
         self._origin = np.zeros(0)
-        self._reward_range = [0.0, 0.0]
+        self.reward_range = (0.0, 0.0)  # Of a move so far, with 0 between them.
         self._reward_squares = 0.0
         self._n_epochs = self._n_varied = 0
 
@@ -54,12 +53,8 @@ class LearntValue(Value):
         """Whether rewards are dense enough to learn from."""
         return self._n_varied > _DENSE * self._n_epochs
 
-    @property
-    def reward_range(self) -> tuple[float, float]:
-        """The least and the greatest reward of a move so far, with 0 between them."""
-        return self._reward_range[0], self._reward_range[1]
-
     def before_step(self, env_states: StatesEnv, dts: np.ndarray) -> None:
+        """See the walkers, of whom those with ``dts`` above 0 are about to move."""
         self._lessons = None
         if env_states.observs.dtype.kind == "f" and (self.active or self._n_epochs < _TRIAL_EPOCHS):
             rows = dts.nonzero()[0][:_LESSONS]
@@ -91,10 +86,11 @@ class LearntValue(Value):
             self._sums = np.zeros((len(features), len(sides)))
         add_products(features, sides, _MEMORY, self._sums)
         self._reward_squares = _MEMORY * self._reward_squares + float((rewards**2).sum())
-        low, high = self._reward_range
-        self._reward_range = [min(low, float(rewards.min())), max(high, float(rewards.max()))]
+        low, high = self.reward_range
+        self.reward_range = min(low, float(rewards.min())), max(high, float(rewards.max()))
 
     def estimate(self, env_states: StatesEnv) -> np.ndarray | None:
+        """Return (n,) rewards, 0 where the episode is over, or None while it rests."""
         if self._sums is None or not self.active:
             return None
         # The first feature is 1, so its sums count the moves, their rewards and their deaths.
@@ -107,7 +103,7 @@ class LearntValue(Value):
         if explained < _EXPLAINED * (self._reward_squares - of_the_mean):
             return None
         values = np.einsum("f,fn->n", weights, self._features(env_states.observs))
-        low, high = self._reward_range
+        low, high = self.reward_range
         values = np.minimum(np.maximum(values, horizon * (low - penalty)), horizon * high)
         return np.where(env_states.oobs | env_states.terminals | np.isnan(values), 0.0, values)
 
@@ -122,11 +118,11 @@ class LearntValue(Value):
         return {
             "sums": None if self._sums is None else self._sums.copy(),
             "origin": self._origin,
-            "counters": [*self._reward_range, self._reward_squares, self._n_epochs, self._n_varied],
+            "counters": [*self.reward_range, self._reward_squares, self._n_epochs, self._n_varied],
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._sums = None if state["sums"] is None else state["sums"].copy()
         self._origin = state["origin"]
-        counters = state["counters"]
-        *self._reward_range, self._reward_squares, self._n_epochs, self._n_varied = counters
+        low, high, self._reward_squares, self._n_epochs, self._n_varied = state["counters"]
+        self.reward_range = low, high

@@ -19,7 +19,6 @@ from fragile_plan.runs.checkpoint import pack_population, unpack_population
 from fragile_plan.search.epoch import Search
 from fragile_plan.search.presets import Parts
 from fragile_plan.search.restarts import Restarts
-from fragile_plan.search.value import add_up
 from fragile_plan.states import StatesEnv
 
 # Each epoch's key is the last one's plus this odd number.
@@ -41,6 +40,8 @@ class PathSearch(Search):
     # The steps that each walker is about to take, and their sum; None once they are taken.
     _dts: np.ndarray
     _proposed: int | None = None
+    # The most epochs by which the search may go back when all have died.
+    _furthest_back = math.inf
 
     def __init__(self, env: Environment, parts: Parts, seed: int) -> None:
         self.env, self._parts, self._seed = env, parts, seed
@@ -81,14 +82,14 @@ class PathSearch(Search):
         return cost
 
     def _step(self) -> None:
-        walkers, values = self.walkers, self._parts.values
-        for value in values:
-            value.before_step(walkers.env_states, self._dts)
+        walkers, learnt = self.walkers, self._parts.learnt
+        if learnt:
+            learnt.before_step(walkers.env_states, self._dts)
         self.env.advance(walkers.model_states, walkers.env_states, self._dts)
         walkers.standardise_fields()
         self._proposed = None
-        for value in values:
-            value.after_step(walkers.env_states)
+        if learnt:
+            learnt.after_step(walkers.env_states)
 
     def _record(self) -> None:
         walkers = self.walkers
@@ -139,7 +140,7 @@ class PathSearch(Search):
         """Score the walkers and clone, or between selections only replace the dead."""
         walkers, restarts, key = self.walkers, self.restarts, self._cloning_key()
         if self._n_dead == walkers.n_walkers:
-            self.depth = restarts.go_back(walkers, self.depth, key, self._reach())
+            self.depth = restarts.go_back(walkers, self.depth, key, self._furthest_back)
             return
         restarts.note(walkers, self.depth)
         # A learnt value knows what kills, so selecting by it is safer than holding back.
@@ -151,8 +152,8 @@ class PathSearch(Search):
 
     def _outlook(self) -> np.ndarray | None:
         """Return the reward that selection should expect of each walker from here on, (n,)."""
-        walkers, critic = self.walkers, self._parts.critic
-        outlook = add_up(self._parts.values, walkers.env_states)
+        walkers, critic, learnt = self.walkers, self._parts.critic, self._parts.learnt
+        outlook = learnt.estimate(walkers.env_states) if learnt else None
         self.traits.guided = outlook is not None or bool(critic and critic.informative)
         if outlook is not None and critic and critic.discount < 1:
             # Discounted from the root, the latest moves would count for nothing beside this value.
@@ -167,16 +168,12 @@ class PathSearch(Search):
     def _cloning_key(self) -> int:
         return self._key ^ _KEY_STRIDE
 
-    def _reach(self) -> float:
-        """Return the most epochs by which the search may go back when all have died."""
-        return math.inf
-
     def reset(self) -> None:
         self.n_samples = 0
         self.traits.forget()
         self.model.reset()
-        for value in self._parts.values:
-            value.reset()
+        if self._parts.learnt:
+            self._parts.learnt.reset()
 
     def start_from(self, roots: StatesEnv, n_walkers: int, stream: int, caution: int = 0) -> None:
         """Begin a search from other states. The count of samples goes on.
@@ -247,7 +244,7 @@ class PathSearch(Search):
         self.tree.reserve(self.walkers.n_walkers)
 
     def state_dict(self) -> dict[str, Any]:
-        pack, traits, values = partial(pack_population, self.env), self.traits, self._parts.values
+        pack, traits, learnt = partial(pack_population, self.env), self.traits, self._parts.learnt
         return {
             "search": {
                 "depth": self.depth,
@@ -266,7 +263,7 @@ class PathSearch(Search):
             "n_groups": self.walkers.n_walkers // self.walkers.group,
             "tree": self.tree.state_dict(),
             "backtracker": self.restarts.state_dict(pack),
-            "outlook": values[0].state_dict() if values else None,
+            "outlook": learnt and learnt.state_dict(),
             "model": self.model.state_dict(),
         }
 
@@ -276,8 +273,8 @@ class PathSearch(Search):
         self._begin(unpack(state["walkers"]), state["n_groups"])
         self.tree.load_state_dict(state["tree"])
         self.model.load_state_dict(state["model"])
-        for value in self._parts.values if state["outlook"] else ():
-            value.load_state_dict(state["outlook"])
+        if self._parts.learnt and state["outlook"]:
+            self._parts.learnt.load_state_dict(state["outlook"])
         self.restarts.load_state_dict(state["backtracker"], unpack)
         self.depth, self.rolled_over = saved["depth"], saved["rolled_over"]
         self.n_samples, self._key = state["n_samples"], saved["key"]

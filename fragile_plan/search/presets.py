@@ -18,7 +18,7 @@ from fragile_plan.search.backtrack import Backtracker
 from fragile_plan.search.leaders import FollowLeaders
 from fragile_plan.search.learnt_value import LearntValue
 from fragile_plan.search.restarts import Restarts
-from fragile_plan.search.value import Critic, Value
+from fragile_plan.search.value import Critic
 
 # Simulator steps between selections. Selecting at every step kills all who pay now to gain later.
 _STEPS_BETWEEN_CLONING = 2
@@ -34,8 +34,7 @@ class Parts(NamedTuple):
     Attributes:
         dt: Draws the steps of each move, or None if the model does.
         selection: Decides who clones.
-        values: Added to the returns for selection alone, since they are rough.
-        learnt: The one of those that the swarm fits itself, if any.
+        learnt: A value that is added to the returns for selection alone, since it is rough.
         critic: Added to the returns for ranking too.
         restarts: Built at the start of each search.
         clone_epochs, clone_steps: The fewest epochs, and simulator steps, between selections.
@@ -48,7 +47,6 @@ class Parts(NamedTuple):
     dt: DtSampler | None
     walkers: Walkers
     selection: Selection
-    values: list[Value]
     learnt: LearntValue | None
     critic: Critic | None
     restarts: type[Restarts]
@@ -94,9 +92,9 @@ def make_parts(
     # A model of the user's own sets its own dt, unless the option overrides it.
     built_in = isinstance(built, KeyedModel) and type(built).propose is not Model.propose
     walkers = make_walkers(settings, kind, traits or Traits(is_puzzle(env)))
-    selection, values, learnt = walkers.selection, [], None
+    selection, learnt = walkers.selection, None
     if settings.learn_value and settings.accumulate_rewards:
-        values.append(learnt := LearntValue())
+        learnt = LearntValue()
         if settings.follow_leaders:
             selection = FollowLeaders(walkers, built, learnt)
     # A policy is run at the pace at which it was trained, and its own line is never given up.
@@ -112,7 +110,6 @@ def make_parts(
         or (ConstantDt(1 if follows_policy else env.default_dt) if built_in else None),
         walkers=walkers,
         selection=selection,
-        values=list(values),
         learnt=learnt,
         critic=Critic(*appraisal) if any(part is not None for part in appraisal) else None,
         restarts=Backtracker if settings.backtrack else Restarts,
@@ -124,13 +121,14 @@ def make_parts(
     )
 
 
-def explores(settings: Settings) -> bool | None:
+def explores(settings: Settings, model: Any) -> bool | None:
     """Return whether to keep an archive of places, or None to let the rewards decide."""
     if settings.explore is not None or settings.cell_function is not None:
         return settings.explore is not False
-    # Each of these says how the user wants walkers to be selected.
-    own_way = settings.preset == "classic" or settings.critic is not None or settings.ignore_clone
-    return False if own_way or not (settings.accumulate_rewards and settings.cloning) else None
+    # Each of these says how the user wants walkers to be moved or selected.
+    guides = model, settings.critic, settings.gamma, settings.ignore_clone
+    usual = settings.preset != "classic" and settings.accumulate_rewards and settings.cloning
+    return None if usual and all(guide is None for guide in guides) else False
 
 
 def default_size(env: Environment, settings: Settings, dt: DtSampler | None) -> int:

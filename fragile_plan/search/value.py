@@ -1,7 +1,5 @@
-"""Values: states in, the reward still to come out."""
+"""The reward still to come, as the user or the task estimates it."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,37 +12,7 @@ from fragile_plan.population.walkers import Walkers
 from fragile_plan.states import StatesEnv
 
 
-class Value(ABC):
-    """Estimates what walkers have yet to earn. It may learn from the moves that it is shown."""
-
-    @abstractmethod
-    def estimate(self, env_states: StatesEnv) -> np.ndarray | None:
-        """Return (n,) rewards, 0 where the episode is over, or None if there is nothing to say."""
-
-    def before_step(self, env_states: StatesEnv, dts: np.ndarray) -> None:  # noqa: B027
-        """See the walkers, of whom those with ``dts`` above 0 are about to move."""
-
-    def after_step(self, env_states: StatesEnv) -> None:  # noqa: B027
-        """See where they went."""
-
-    def reset(self) -> None:  # noqa: B027
-        """Forget what was learnt."""
-
-    def state_dict(self) -> dict[str, Any]:
-        """Return a copy of what was learnt."""
-        return {}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:  # noqa: B027
-        """Undo ``state_dict``."""
-
-
-def add_up(values: Sequence[Value], env_states: StatesEnv) -> np.ndarray | None:
-    """Return the sum of the estimates, (n,), or None if no value has one."""
-    found = [each for value in values if (each := value.estimate(env_states)) is not None]
-    return sum(found[1:], found[0]) if found else None
-
-
-class Critic(Value):
+class Critic:
     """The user's function from observations, (n, ...), to values, (n,).
 
     If it has an ``evaluate`` method, that gets the whole ``StatesEnv`` instead. The task's own
@@ -67,6 +35,7 @@ class Critic(Value):
         return check_float("The critic's discount", discount, maximum=1, above=0)
 
     def estimate(self, env_states: StatesEnv) -> np.ndarray:
+        """Return (n,) rewards, 0 where the episode is over."""
         values = 0.0 if self._function is None else self._ask(env_states)
         if self._final_rewards is not None:
             values = values + self._final_rewards(env_states)

@@ -143,7 +143,7 @@ def test_where_rewards_flow_the_search_is_the_swarms_alone(make):
     assert usual.n_samples == plain.n_samples
 
 
-def test_a_sparse_continuous_maze_is_solved_where_the_swarm_alone_is_lost():
+def test_a_sparse_continuous_maze_is_solved():
     options = {"seed": 0, "n_walkers": 8, "max_samples": 20_000, "reward_limit": 1}
     result = fp.Swarm(Snake(), **options).run()
     assert result.reward == result.replay() == 1
@@ -262,3 +262,25 @@ def test_places_are_plotted_against_samples_and_on_two_axes():
     pyplot.close("all")
     with pytest.raises(ValueError, match="holds no places"):
         viz.plot_places(result)
+
+
+def test_a_step_swarm_explores_a_continuous_maze_when_asked():
+    options = {"seed": 0, "samples_per_step": 200, "dt": 1, "max_epochs": 400}
+    assert fp.StepSwarm(Snake(), explore=True, **options).run().reward == 1
+
+
+def test_a_picture_is_cut_into_cells():
+    class Seen(Snake):
+        def reset(self, batch_size=1, *, seed=None):
+            return self.pictured(super().reset(batch_size))
+
+        def step(self, model_states, env_states):
+            return self.pictured(super().step(model_states, env_states))
+
+        def pictured(self, walkers):
+            walkers.update(observs=np.zeros((walkers.n, 41, 50), np.uint8))
+            walkers.observs[np.arange(walkers.n), *(10 * walkers.states).astype(int).T] = 255
+            return walkers
+
+    options = {"seed": 0, "n_walkers": 16, "max_samples": 20_000, "reward_limit": 1}
+    assert fp.Swarm(Seen(), explore=True, **options).run().reward == 1
