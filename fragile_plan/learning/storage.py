@@ -106,7 +106,7 @@ class CentralActorStorage(Stateful):
 
         def commit() -> None:
             with self._lock:
-                self._params, self._version, self._training_steps = params, *counts[:2]
+                self._params, self._version, self._training_steps = params, counts[0], counts[1]
                 self._episodes[:], self._tests[:] = (*sums[:-1], counts[2]), (sums[-1], counts[3])
 
         return commit

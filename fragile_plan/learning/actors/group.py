@@ -97,7 +97,8 @@ class ActorGroup(Stateful):
 
     def _dispatch(self, remote: RayActors) -> None:
         for actor in remote.idle():
-            n_tasks = max(self._n_ended.get(actor, self._problem.settings.n_envs), 1)
+            n_envs: int = self._problem.settings.n_envs
+            n_tasks = max(self._n_ended.get(actor, n_envs), 1)
             tasks = (self._curriculum.sample() for _ in range(n_tasks))
             remote.send(actor, self._states[actor], self._opponents() if self._league else [*tasks])
 

@@ -114,7 +114,8 @@ class RayActors:
         wait([future for future, _ in self._playing.values()], return_when=FIRST_COMPLETED)
         actor = next(actor for actor, (future, _) in self._playing.items() if future.done())
         future, assignment = self._playing.pop(actor)
-        return actor, assignment, *future.result()[0]
+        ((rollout, state),) = future.result()
+        return actor, assignment, rollout, state
 
     def close(self) -> None:
         """Let the rounds under way end, drop them, and end the actors and the storage."""
