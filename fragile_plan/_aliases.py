@@ -24,7 +24,7 @@ def on_demand(package: str, modules: dict[str, str]) -> Callable[[str], Any]:
     return find
 
 
-def forwarded(path: str, doc: str = "", *, settable: bool = False) -> Any:
+def forwarded(path: str, doc: str | None = "", *, settable: bool = False) -> Any:
     """Return a property for the attribute of a part at ``path``, such as "search.tree"."""
     part, _, name = path.rpartition(".")
 

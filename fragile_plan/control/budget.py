@@ -25,20 +25,14 @@ def deadline_in(seconds: float) -> float:
 
 
 class Budget:
-    """Counts samples against a limit, and against the clock if there is a deadline.
-
-    Attributes:
-        spent: Samples since the last reset.
-        limit: What ``spent`` may reach in this decision.
-        rate: Samples that a typical decision adds to the limit.
-        dt: Simulator steps in a typical move.
-        saves: What this decision leaves unspent, a later one can spend.
-    """
+    """Counts samples against a limit, and against the clock if there is a deadline."""
 
     def __init__(self) -> None:
-        self.spent = 0
-        self.limit = self.rate = math.inf
-        self.dt, self.saves = 1.0, True
+        self.spent = 0  # Samples since the last reset.
+        self.limit = math.inf  # What `spent` may reach in this decision.
+        self.rate = math.inf  # Samples that a typical decision adds to the limit.
+        self.dt = 1.0  # Simulator steps in a typical move.
+        self.saves = True  # What this decision leaves unspent, a later one can spend.
         self.seconds_per_sample: float | None = None
         self._deadline: float | None = None
 
@@ -57,12 +51,10 @@ class Budget:
 
     @property
     def left(self) -> float:
-        """Samples that can still be afforded."""
         return max(min(self.limit - self.spent, self._samples_in_time()), 0)
 
     @property
     def moves_left(self) -> float:
-        """Moves that can still be afforded."""
         return self.left / self.dt
 
     def charge(self, samples: int, started: float) -> None:
@@ -71,6 +63,5 @@ class Budget:
         if samples:
             latest = (time.perf_counter() - started) / samples
             # A slowdown is believed at once, since missing a deadline is the worse mistake.
-            self.seconds_per_sample = max(
-                latest, math.sqrt(latest * (self.seconds_per_sample or 0))
-            )
+            blended = math.sqrt(latest * (self.seconds_per_sample or 0))
+            self.seconds_per_sample = max(latest, blended)

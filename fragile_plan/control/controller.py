@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from fragile_plan._aliases import forwarded
 from fragile_plan.control.budget import Budget, shape_for
 from fragile_plan.control.chance import FEWEST_FUTURES, ChancePlanner
 from fragile_plan.control.decision import Decision, ask_root_model
-from fragile_plan.control.futures import Plans, draw_seeds, imagine
+from fragile_plan.control.futures import Luck, Plans, draw_seeds, imagine
 from fragile_plan.control.kept_swarm import BORROWED
-from fragile_plan.control.luck import Luck
 from fragile_plan.control.pace import choose_dt
 from fragile_plan.control.planner import Planner
 from fragile_plan.control.policy_rollouts import PolicyRollouts
@@ -37,19 +37,14 @@ _FRESH_SWARM_COST = 8
 
 
 class Controller:
-    """Looks ahead in one future with kept plans, or over many futures where luck decides.
+    """Looks ahead in one future with kept plans, or over many futures where luck decides."""
 
-    Attributes:
-        settings: The run's options.
-        budget: The samples spent, and what the present decision may spend.
-        steps: Simulator steps played since the last reset.
-        traits: What has been found out about the task.
-    """
+    swarm: RecedingSearch = forwarded("_planner.swarm")
 
     def __init__(self, env: Environment, model: Any, settings: StepSettings) -> None:
         self._env, self.settings = env, settings
         self.root_model = make_root_model(settings.root_model)
-        self.traits = Traits(is_puzzle(env))
+        self.traits = Traits(is_puzzle(env))  # What has been found out about the task.
 
         def make_swarm() -> SegmentSearch:
             return SegmentSearch(env, model, settings, self.traits)
@@ -72,11 +67,11 @@ class Controller:
         self.reset()
 
     def reset(self) -> None:
-        """Forget everything."""
         self._kept.reset()
         self._under_chance.reset()
-        self.budget = Budget()
-        self.steps = self._longest_dt = self._epoch = self._spent_before = 0
+        self.budget = Budget()  # The samples spent, and what the present decision may spend.
+        self.steps = 0  # Simulator steps played since the last reset.
+        self._longest_dt = self._epoch = self._spent_before = 0
         self._luck, self._averaging = Luck(self._env), False
         self._hold_for(None if self._chooses_dt() else 0)
 
@@ -88,17 +83,10 @@ class Controller:
     def _planner(self) -> Planner:
         return self._under_chance if self._averaging else self._kept
 
-    @property
-    def swarm(self) -> RecedingSearch:
-        """The swarm that looks ahead."""
-        return self._planner.swarm
-
     def first_root(self) -> StatesEnv:
-        """Return the start of the episode."""
         return self._env.first_walker(self.settings.seed)
 
     def check_size(self, root: StatesEnv) -> None:
-        """Refuse a first swarm that would not fit in memory."""
         moves = BORROWED * (self._samples_per_step or 1)
         self.swarm.check_size(root, shape_for(moves, self.settings.n_walkers, None)[0])
 
@@ -181,9 +169,8 @@ class Controller:
             rate, loan = each * dt, each * max(settings.borrow, 1) * move
             limit = (each * self.steps if settings.borrow else self._spent_before) + loan
             if searching:
-                unsure = (
-                    self._env.uses_chance and settings.average_chance and not self._luck.matters
-                )
+                unsure = settings.average_chance and not self._luck.matters
+                unsure = unsure and self._env.uses_chance
                 limit -= max(loan / _HELD_BACK, move, unsure * each * move / 2)
         saves = each is not None and settings.borrow > 0
         self.budget.open(min(limit, settings.max_samples or math.inf), rate, dt, deadline, saves)
@@ -213,7 +200,6 @@ class Controller:
         self._longest_dt = max(self._longest_dt, dt)
 
     def depart(self) -> None:
-        """Note that the next root is not where the last decision should have led."""
         self._kept.depart()
 
     def anticipate(self, decision: Decision) -> StatesEnv | None:
@@ -256,14 +242,9 @@ class Controller:
         return outcome
 
     def state_dict(self) -> dict[str, Any]:
-        """Return what lasts from one decision to the next, apart from the samples spent."""
+        chance = {"stochastic": self.traits.stochastic, "averaging": self._averaging}
         return {
-            "episode": {
-                "stochastic": self.traits.stochastic,
-                "averaging": self._averaging,
-                "steps": self.steps,
-                "longest_dt": self._longest_dt,
-            },
+            "episode": chance | {"steps": self.steps, "longest_dt": self._longest_dt},
             "luck": self._luck.state_dict(),
             "paced_dt": self._paced_dt,
             "lookahead": self._kept.state_dict(),
@@ -271,7 +252,6 @@ class Controller:
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Undo ``state_dict``."""
         episode = state["episode"]
         self._averaging, self.steps = episode["averaging"], episode["steps"]
         self._longest_dt, self.budget.spent = episode["longest_dt"], state["n_samples"]

@@ -36,7 +36,6 @@ class Decision(_Move):
     actions: Any = None
 
     def with_plan(self, actions: Any, **changes: Any) -> "Decision":
-        """Return a copy that has ``actions``, and the other ``changes``."""
         decision = self._replace(**changes)
         decision.actions = actions
         return decision

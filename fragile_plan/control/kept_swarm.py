@@ -92,10 +92,8 @@ class KeptSwarm(Planner):
                     lead = min(lead, depth)  # With the loan spent, the rest is made up later.
         if self._kept:
             swarm.limit_steps(max_steps)
-            if (
-                settings.n_walkers is None
-                and (wanted := self._wanted_lead(swarm, lead)) > swarm.lead
-            ):
+            free = settings.n_walkers is None
+            if free and (wanted := self._wanted_lead(swarm, lead)) > swarm.lead:
                 self._fit_size(budget, rate, max(wanted, lead))
         else:
             self._start(swarm, root, n_walkers, max_steps)
@@ -199,9 +197,8 @@ class KeptSwarm(Planner):
         swarm, rival, doomed = self.swarm, self._rival, self.swarm.walkers.env_states.oobs.all()
         if size * lead > budget.moves_left:
             return
-        self._start(
-            rival, root, size, max_steps, MOST_CAUTION if doomed else swarm.restarts.caution
-        )
+        caution = MOST_CAUTION if doomed else swarm.restarts.caution
+        self._start(rival, root, size, max_steps, caution)
         self._extend(rival, budget, lead, grow=True)
         whole = rival.lead >= lead or self._moves_to_goal(rival) is not None
         outlives = doomed and rival.lead > swarm.lead
@@ -217,9 +214,7 @@ class KeptSwarm(Planner):
         best = walkers.get_best_index()
         # The last tie-break counts walkers, which says nothing between swarms.
         keys = walkers.ranking_keys()[: -1 if self._settings.prefer_sooner else None]
-        return [
-            round(float(key[best]), 9) if math.isfinite(key[best]) else -math.inf for key in keys
-        ]
+        return [round(float(k[best]), 9) if math.isfinite(k[best]) else -math.inf for k in keys]
 
     def _nodes_after(self, action: np.ndarray, dt: int) -> np.ndarray:
         """Return the path of the best walker that begins so, or else of any. It may be empty."""
@@ -230,9 +225,8 @@ class KeptSwarm(Planner):
         if not agreed.any():
             return np.zeros(0, dtype=np.int64)
         best = walkers.get_best_index()
-        return self.swarm.tree.nodes_to(
-            states.id_walkers[best if agreed[best] else agreed.argmax()]
-        )
+        row = best if agreed[best] else agreed.argmax()
+        return self.swarm.tree.nodes_to(states.id_walkers[row])
 
     def plan_after(self, action: np.ndarray, dt: int) -> tuple[np.ndarray, np.ndarray]:
         path, tree = self._nodes_after(action, dt), self.swarm.tree

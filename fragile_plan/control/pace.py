@@ -32,8 +32,7 @@ def choose_dt(
 ) -> int:
     """Watch a few walkers make the model's moves from ``root``, and return a ``dt`` that suits.
 
-    Args:
-        length: The most steps that the episode can have.
+    ``length`` is the most steps that the episode can have.
     """
     reserve = _RESERVE * budget.left
     n_walkers = int(min(_TRIAL_SHARE * budget.left / _STEPS, _WALKERS))

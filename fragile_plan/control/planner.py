@@ -12,13 +12,9 @@ from fragile_plan.states import StatesEnv
 
 
 class Planner(ABC):
-    """Looks ahead from the root of each decision.
+    """Looks ahead from the root of each decision."""
 
-    Attributes:
-        swarm: The swarm whose walkers decide.
-    """
-
-    swarm: RecedingSearch
+    swarm: RecedingSearch  # The swarm whose walkers decide.
 
     @property
     def swarms(self) -> tuple[RecedingSearch, ...]:

@@ -60,7 +60,6 @@ class RecedingSearch(PathSearch):
         return self.depth - self._root_depth
 
     def leading_path(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return the actions and ``dts`` from the root to the best walker."""
         return self.tree.path(self.walkers.states.id_walkers[self.walkers.get_best_index()])
 
     @contextmanager
@@ -73,7 +72,6 @@ class RecedingSearch(PathSearch):
             self._selection = self._parts.selection
 
     def hold_for(self, dt: int) -> None:
-        """Hold every action for ``dt`` steps from now on."""
         self._use_dt(ConstantDt(dt))
 
     def limit_steps(self, steps: int | None) -> None:

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Unpack
 
 import numpy as np
 
+from fragile_plan._aliases import forwarded
 from fragile_plan.checks import bad_return, check_float
 from fragile_plan.control.array_controller import ArrayController, in_kind_of, needs_general_planner
 from fragile_plan.control.budget import deadline_in
@@ -55,6 +56,12 @@ class StepSwarm(Run):
     _file_kind: ClassVar[str] = "StepSwarm checkpoint"
     settings: StepSettings
     _controller: Controller | ArrayController
+    n_samples: int = forwarded("_controller.budget.spent", Run.n_samples.__doc__, settable=True)
+    stochastic: bool = forwarded("_controller.traits.stochastic", "Chance has been seen to matter.")
+    swarm: RecedingSearch = forwarded("_controller.swarm", "The swarm that looks ahead.")
+    walkers: StepWalkers = forwarded("swarm.walkers", "Its walkers. Returns count from the root.")
+    tree: Tree = forwarded("swarm.tree", "Its tree.")
+    best_reward: float = forwarded("_reward", "The return of the episode so far.")
 
     def __init__(self, env: Any, model: Any = None, **options: Unpack[StepOptions]) -> None:
         super().__init__(env, model, options)
@@ -132,7 +139,6 @@ class StepSwarm(Run):
         return in_kind_of(live_env, self.decision)
 
     def _play(self, action: np.ndarray, dt: int) -> None:
-        """Make a move in the real episode."""
         root, taken = self.env.act(self._root.copy(), action, dt)
         reward = float(root.rewards[0])
         if self.settings.accumulate_rewards and not math.isfinite(self._reward + reward):
@@ -170,16 +176,10 @@ class StepSwarm(Run):
             return self._over
         if settings.max_steps is not None and controller.steps >= settings.max_steps:
             return "max_steps"
-        if settings.max_samples is not None and not controller.can_decide_within(
-            settings.max_samples
-        ):
+        if settings.max_samples and not controller.can_decide_within(settings.max_samples):
             return "max_samples"
-        if (
-            settings.patience is not None
-            and controller.steps - self._rewarded_at >= settings.patience
-        ):
-            return "stalled"
-        return None
+        idle = controller.steps - self._rewarded_at
+        return "stalled" if settings.patience is not None and idle >= settings.patience else None
 
     def progress(self) -> tuple[float, float | None, str]:
         settings = self.settings
@@ -187,40 +187,6 @@ class StepSwarm(Run):
             return super().progress()
         # The default stop is far beyond most episodes, so it would make a misleading total.
         return self._controller.steps, settings.max_steps, "steps"
-
-    @property
-    def n_samples(self) -> int:
-        """Simulator steps spent searching since the last reset."""
-        return self._controller.budget.spent
-
-    @n_samples.setter
-    def n_samples(self, n_samples: int) -> None:
-        self._controller.budget.spent = n_samples
-
-    @property
-    def stochastic(self) -> bool:
-        """Whether chance has been seen to matter."""
-        return self._controller.traits.stochastic
-
-    @property
-    def swarm(self) -> RecedingSearch:
-        """The swarm that looks ahead."""
-        return self._controller.swarm
-
-    @property
-    def walkers(self) -> StepWalkers:
-        """That swarm's walkers. Their returns count from the root."""
-        return self.swarm.walkers
-
-    @property
-    def tree(self) -> Tree:
-        """That swarm's tree."""
-        return self.swarm.tree
-
-    @property
-    def best_reward(self) -> float:
-        """The return of the episode so far."""
-        return self._reward
 
     @property
     def best_obs(self) -> np.ndarray:
@@ -240,11 +206,8 @@ class StepSwarm(Run):
 
     def state_dict(self) -> dict[str, Any]:
         state = super().state_dict() | self._controller.state_dict()
-        state["episode"] |= {
-            "reward": self._reward,
-            "rewarded_at": self._rewarded_at,
-            "over": self._over,
-        }
+        played = {"reward": self._reward, "rewarded_at": self._rewarded_at, "over": self._over}
+        state["episode"] |= played
         return state | {"root": pack_env_states(self.env, self._root), "plan": self._plan()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:

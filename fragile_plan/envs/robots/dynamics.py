@@ -77,7 +77,8 @@ class MujocoDynamics(NativeRobot):
         self._physics = _physics_of(self.model)
         hinges = self.model.jnt_type == int(mujoco.mjtJoint.mjJNT_HINGE)
         self._spinning = self.model.jnt_qposadr[hinges & (self.model.jnt_limited == 0)]
-        self.observation_space = spaces.Box(-np.inf, np.inf, self.reset().observs.shape[1:], float)
+        shape = self.reset().observs.shape[1:]
+        self.observation_space = spaces.Box(-np.inf, np.inf, shape, np.float64)
 
     def _observe(self, data: BatchData) -> np.ndarray:
         # A hinge that spins comes back to the same places, which its angle alone would hide.
@@ -169,9 +170,8 @@ class MujocoDynamics(NativeRobot):
         with contextlib.closing(renderer):
             for row in rows:
                 self._simulator.layout.write(row, data)
-                yield np.array(
-                    render() if renderer.viewer else render_first_mujoco(render, self.name)
-                )
+                picture = render() if renderer.viewer else render_first_mujoco(render, self.name)
+                yield np.array(picture)
 
 
 def _loaded(model: Any) -> Any:
@@ -193,7 +193,6 @@ def _loaded(model: Any) -> Any:
 
 
 def _physics_of(model: Any) -> dict[str, bytes]:
-    """Return the fields of a model and its options that a step may read."""
     fields = {
         name: getattr(part, name)
         for part in (model, model.opt)

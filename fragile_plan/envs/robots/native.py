@@ -120,7 +120,7 @@ class NativeRobot(Environment):
         dts[:] = taken.reshape(n, k)
         return rewards.reshape(n, k)
 
-    def _roll_out(self, rows: np.ndarray, controls: np.ndarray) -> tuple[np.ndarray, ...]:
+    def _roll_out(self, rows: np.ndarray, controls: np.ndarray) -> tuple[Any, ...]:
         """Return each walker's last row, its rewards, (n, T), its steps, and whether it died.
 
         A step that is unstable, or whose reward is not finite, pays nothing and kills the walker

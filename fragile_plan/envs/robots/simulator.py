@@ -38,7 +38,6 @@ class _Mujoco:
 
 
 def has_batch() -> bool:
-    """Whether the MuJoCo that is installed has ``mujoco.batch``."""
     return importlib.util.find_spec("mujoco.batch") is not None
 
 
@@ -57,9 +56,7 @@ _LOG_SETTINGS: list[Any] = []
 class Layout:
     """A row is the state that MuJoCo integrates, then ``outputs``, then the steps played.
 
-    Args:
-        model: The model.
-        outputs: Fields of ``MjData`` that a step leaves behind, such as ``sensordata``.
+    Outputs are fields of ``MjData`` that a step leaves behind, such as ``sensordata``.
     """
 
     def __init__(self, model: Any, outputs: Sequence[str]) -> None:
@@ -130,12 +127,10 @@ def quiet() -> Iterator[None]:
 
 
 class Simulator:
-    """Steps rows of a ``Layout``. The threads start at the first rollout, in each process.
+    """Steps rows of a ``Layout``, on a copy of ``model``, by ``frame_skip`` calls of ``mj_step``.
 
-    Args:
-        model: The model. Later changes to it are not seen.
-        outputs: As for ``Layout``. With ``cfrc_ext``, a rollout must be one step long.
-        frame_skip: Calls of ``mj_step`` in one step.
+    The threads start at the first rollout, in each process. With ``cfrc_ext`` among the
+    ``outputs``, a rollout must be one step long.
     """
 
     threads: int | None = None
@@ -152,12 +147,8 @@ class Simulator:
         if (key := (os.getpid(), id(self))) not in _BATCHES:
             shared_out = os.environ.get("OMP_NUM_THREADS", "")  # Set for workers.
             threads = self.threads or (shared_out.isdecimal() and int(shared_out)) or math.inf
-            batch = mujoco.batch.Batch(
-                self.model,
-                self._capacity,
-                min(threads, usable_cores()),
-                persistent=self.needs_forces,
-            )
+            sizes = self._capacity, min(threads, usable_cores())
+            batch = mujoco.batch.Batch(self.model, *sizes, persistent=self.needs_forces)
             _BATCHES[key] = batch, mujoco.MjData(self.model)
             weakref.finalize(self, end_threads, id(self))
         return _BATCHES[key]

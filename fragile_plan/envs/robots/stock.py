@@ -25,7 +25,6 @@ _STEPS_COMPARED = 48
 
 
 def native_twin(env: Any, blueprint: Blueprint, name: str) -> "StockRobot | None":
-    """Return the native version of ``env`` if it is a stock task, with or without time limit."""
     simulator = layers_of(env)[-1]
     if _task_name(simulator) not in TASKS or not is_stock(env):
         return None
@@ -106,7 +105,6 @@ class StockRobot(NativeRobot, Adapter):
         return row
 
     def agrees_with_stock(self) -> bool:
-        """Return whether a short episode gives Gymnasium's very states and rewards."""
         walker, stock = self.reset(seed=0), self._stock
         for action in self._actions.sample(np.random.default_rng(0), _STEPS_COMPARED):
             walker, _ = self.act(walker, action, 1)
