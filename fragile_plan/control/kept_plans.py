@@ -30,6 +30,8 @@ _SHORTEST, _BALANCE = 12, 24
 _SLACK, _FURTHER, _FURTHEST = 12, 16, 384
 # A replay that ends this near to its walker, in spreads of the swarm, shows the swarm still true.
 _NEAR = 0.1
+# Segments teach the learnt value nothing, so continuous ones wait for this many moves.
+_ACQUAINTED = 1000
 
 
 class KeptPlans(KeptSwarm):
@@ -158,7 +160,8 @@ class KeptPlans(KeptSwarm):
         self._stale, self._waited = False, 0
         # A gait is chaotic: a changed move spoils the rest, and a value judges each move better.
         roams = traits.guided and not traits.holding and (traits.n_gains or traits.n_deaths)
-        if swarm.variation is None or roams:
+        variation = swarm.variation
+        if variation is None or roams or (traits.n_moves < _ACQUAINTED and not variation[0]):
             swarm.extend(budget, reach, guide=lines[0].actions, stay_ahead=True)
         else:
             carried = lines[: max(swarm.walkers.n_walkers // _WALKERS_A_LINE, 1)]

@@ -88,7 +88,8 @@ class SegmentSearch(RecedingSearch):
     def replay(self, line: Line, budget: Budget) -> np.ndarray:
         """Make the only walker follow ``line``. Return the reward of each move that it made."""
         dts = line.dts[None].copy()
-        rewards = self._play(line.actions[None], dts, budget)
+        rewards = self._play(line.actions[None], dts)
+        budget.spent += int(dts.sum())  # One walker's time says nothing of a swarm's speed.
         return rewards[dts > 0]
 
     def refine(self, lines: list[Line], budget: Budget, lead: int, reach: int) -> None:
@@ -111,7 +112,9 @@ class SegmentSearch(RecedingSearch):
                 dts = np.repeat(self._constant_dt * walkers.running()[:, None], actions.shape[1], 1)
                 if not dts.any() or (start and dts.sum() > budget.left):
                     break
-                self._play(actions.reshape(*dts.shape, *like.shape[1:]), dts, budget)
+                started = time.perf_counter()
+                self._play(actions.reshape(*dts.shape, *like.shape[1:]), dts)
+                budget.charge(int(dts.sum()), started)
                 ends = walkers.env_states
                 arrived = (ends.terminals & ~ends.oobs).any()
                 if ends.oobs.all() or self.lead >= (lead if arrived else reach):
@@ -122,9 +125,9 @@ class SegmentSearch(RecedingSearch):
                 plans[changed] = plans[walkers.states.compas_clone[changed]]
         self._polishing = False
 
-    def _play(self, actions: np.ndarray, dts: np.ndarray, budget: Budget) -> np.ndarray:
+    def _play(self, actions: np.ndarray, dts: np.ndarray) -> np.ndarray:
         """Step and record a segment: ``actions``, (n, moves, ...), for ``dts``, (n, moves)."""
-        walkers, started, before = self.walkers, time.perf_counter(), self.n_samples
+        walkers = self.walkers
         if walkers.max_steps < NO_LIMIT:
             room = walkers.max_steps - walkers.states.steps[:, None] - dts.cumsum(axis=1) + dts
             dts[...] = np.clip(room, 0, dts)
@@ -136,5 +139,4 @@ class SegmentSearch(RecedingSearch):
         self._add_moves(actions, dts, rewards)
         self._survey()
         self._proposed = None
-        budget.charge(self.n_samples - before, started)
         return rewards
