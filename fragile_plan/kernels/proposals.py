@@ -56,25 +56,14 @@ def hold_or_draw(
 
 
 @in_place
-def drift(
-    key: int,
-    low: Floats,
-    high: Floats,
-    centre: Floats,
-    radius: Floats,
-    dts: Ints,
-    styles: Floats,
-    noise: Floats,
-    actions: Floats,
-) -> None:
+def drift(key: int, box: tuple, dts: Ints, styles: Floats, noise: Floats, actions: Floats) -> None:
     """Move ``noise``, (n, k), one step of an autoregressive process, and make actions of it.
 
     Only the actions are clipped, so that large noise holds them at a bound for many steps.
     A walker's style, (n, 2), is the size of its noise and how long that stays correlated. Styles
     are cloned, and now and then drawn anew, so that the swarm finds those that suit.
     """
-    style_key = subkey(key, -2)
-    width = actions.shape[1]
+    style_key, (low, high, centre, radius), width = subkey(key, -2), box, actions.shape[1]
     for i in range(len(actions)):
         fresh = styles[i, 0] == 0.0
         if fresh or uniform(style_key, 3 * i) < _RESTYLE:

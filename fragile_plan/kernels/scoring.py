@@ -82,17 +82,15 @@ def standard_scale(values: Floats) -> tuple[float, float, float, float]:
 
 
 @inner()
-def squash(
-    values: Floats, scale: tuple[float, float, float, float], sign: float, out: Floats
-) -> None:
-    """Write relativize(``sign`` x ``values``) to ``out``, given the ``standard_scale``.
+def squash(values: Floats, scale: tuple[float, float, float, float], out: Floats) -> None:
+    """Write relativize(``values``) to ``out``, given the ``standard_scale``.
 
     With z the standard score, that is 1 + ln(1 + z) above the mean and e^z below it, so it ignores
     shift and scale. Equal values all give 1. Those that are not finite give 0.
     """
     origin, unit, mean, inverse_deviation = scale
     for i in range(len(values)):
-        z = sign * (_scaled_offset(values[i], origin, unit) - mean) * inverse_deviation
+        z = (_scaled_offset(values[i], origin, unit) - mean) * inverse_deviation
         high = 1.0 + log_from_one(1.0 + abs(z))
         low = exp_of_negative(-abs(z))
         squashed = high if z > 0.0 else low

@@ -55,34 +55,20 @@ def draw_companions(
         for block in prange((group + BLOCK - 1) // BLOCK):
             start = block * BLOCK
             low, high = first + start, first + min(start + BLOCK, group)
-            _draw_block(
-                key,
-                first,
-                start,
-                spent[low:high],
-                sources[:count],
-                partners[low:high],
-                rivals[low:high],
-            )
+            drawn = partners[low:high], rivals[low:high]
+            _draw_block(key, first, start, spent[low:high], sources[:count], drawn[0], drawn[1])
 
 
 @inner()
 def _hold_tournaments(
-    key: int,
-    low: int,
-    first: int,
-    group: int,
-    n_rivals: int,
-    virtual: Floats,
-    spent: Flags,
-    companions: Ints,
+    key: int, low: int, first: int, size: int, count: int, virtual: Floats, spent: Flags, best: Ints
 ) -> None:
-    """Replace each companion by the best of it and some further draws from the group."""
-    for i in range(len(companions)):
-        for draw in range(1, n_rivals):
-            rival = first + below(key, (low + i) * n_rivals + draw, group)
-            if virtual[rival] > virtual[companions[i]] and not spent[rival] and rival != low + i:
-                companions[i] = rival
+    """Replace each companion by the ``best`` of ``count``: it, and further draws from the group."""
+    for i in range(len(best)):
+        for draw in range(1, count):
+            rival = first + below(key, (low + i) * count + draw, size)
+            if virtual[rival] > virtual[best[i]] and not spent[rival] and rival != low + i:
+                best[i] = rival
 
 
 @inner()
@@ -114,7 +100,6 @@ def choose_clones(
     key: int,
     group: int,
     returns: Floats,
-    sign: float,
     reward_scale: float,
     distances: Floats,
     distance_scale: float,
@@ -128,7 +113,7 @@ def choose_clones(
 ) -> None:
     """Score the walkers and decide which clone. All arrays are (n,); the last four are written.
 
-    v = relativize(``sign`` x returns)^reward_scale x relativize(distances)^distance_scale. Walker
+    v = relativize(returns)^reward_scale x relativize(distances)^distance_scale. Walker
     i takes its companion j as ancestor with chance clip((v_j - v_i) / v_i, 0, 1), or surely if it
     is ``spent``. The companion is first swapped for the best of ``n_rivals`` draws, itself one.
     """
@@ -140,9 +125,9 @@ def choose_clones(
         for block in prange(blocks):
             low, high = first + block * BLOCK, first + min((block + 1) * BLOCK, group)
             by_return, by_distance = virtual[low:high], chances[low:high]
-            squash(returns[low:high], of_returns, sign, by_return)
+            squash(returns[low:high], of_returns, by_return)
             raise_to(by_return, reward_scale)
-            squash(distances[low:high], of_distances, 1.0, by_distance)
+            squash(distances[low:high], of_distances, by_distance)
             raise_to(by_distance, distance_scale)
             for i in range(len(by_return)):
                 by_return[i] *= by_distance[i]

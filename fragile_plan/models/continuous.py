@@ -108,4 +108,4 @@ class CorrelatedContinuous(_BoxModel):
 
     def _draw(self, key: int, env_states: StatesEnv | None, moves: StatesModel) -> None:
         actions = moves.actions.reshape(moves.n, -1)
-        drift(key, *self.box, moves.dt, moves["noise_styles"], moves["noise"], actions)
+        drift(key, self.box, moves.dt, moves["noise_styles"], moves["noise"], actions)

@@ -69,7 +69,6 @@ class Fractal(Selection):
             key,
             group,
             scores,
-            1.0,
             power,
             record.distances,
             contest.distance_scale,

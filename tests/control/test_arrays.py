@@ -109,7 +109,6 @@ def test_it_selects_as_the_kernels_do(powers):
     distance.companion_distances.serial(points, partners, distances)
     terms = (
         np.where(dead, -np.inf, scores),
-        1.0,
         powers[0],
         np.where(dead, np.nan, distances),
         powers[1],

@@ -13,7 +13,7 @@ ONE_TWO_THREE = (0.293833, 1, 1.799642)
 
 @numba.njit
 def _relativize(values, out):
-    squash(values, standard_scale(values), 1.0, out)
+    squash(values, standard_scale(values), out)
     return out
 
 
