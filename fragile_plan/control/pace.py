@@ -68,9 +68,8 @@ def choose_dt(
     share = min((_AMPLE_BUDGET / budget.rate) ** 0.5, 1.0)
     # A walker must get several moves before it dies, and need not see past the episode's end.
     lifetime = samples / n_walkers
-    steps = share * crossing
-    if states.oobs.mean() > 0.5:  # A fall starts long before it kills, so look further ahead.
-        steps = max(steps, min(lifetime / 4, 1.5 * crossing))
+    # A fall starts long before it kills, so there no budget buys finer moves.
+    steps = np.ceil(crossing) if states.oobs.mean() > 0.5 else share * crossing
     length = lifetime if states.terminals.all() and length == math.inf else length
     to_the_end = np.ceil(length / shape_for(BORROWED * budget.rate, None, None)[1])
     return int(np.clip(min(round(steps), lifetime // 3, to_the_end), 1, _LONGEST))
