@@ -1,7 +1,7 @@
 """Lennard-Jones clusters with gradients: fragile_plan.minimize beside SciPy's basinhopping.
 
 Run ``python -m benchmarks.lennard_jones``. An evaluation is one call that returns the energy and
-its gradient. Finished runs are kept; ``--redo`` forgets the chosen solvers' results first.
+its gradient. Runs of this code are kept; ``--redo`` forgets the chosen solvers' results first.
 """
 
 import argparse
@@ -15,12 +15,14 @@ from pathlib import Path
 import numpy as np
 from scipy import optimize
 
+from benchmarks.provenance import describe, is_stale, stamp
 from fragile_plan.optimize import FunctionMapper
 from fragile_plan.optimize.functions import LennardJones
 
 RESULTS = Path(__file__).parent / "results" / "lennard_jones.json"
 BUDGETS = {13: 10_000, 38: 300_000}
 TOLERANCE = 1e-4
+SOURCES = ("benchmarks/lennard_jones.py", "fragile_plan/optimize")
 
 
 class Finished(Exception):
@@ -121,12 +123,14 @@ def main(arguments: list[str] | None = None) -> dict:
             if options.redo:
                 runs.clear()
             for seed in options.seeds:
-                if str(seed) not in runs:
-                    runs[str(seed)] = solve(solver, n_atoms, budget, seed)
+                if is_stale(runs.get(str(seed), {}), SOURCES):
+                    runs[str(seed)] = solve(solver, n_atoms, budget, seed) | stamp(SOURCES)
                     partial = path.with_suffix(".partial")
                     partial.write_text(json.dumps(results, separators=(",", ":")))
                     partial.replace(path)
     print_table(results)
+    stored = [(solver, runs) for solvers in results.values() for solver, runs in solvers.items()]
+    print(describe((solver, run, SOURCES) for solver, runs in stored for run in runs.values()))
     return results
 
 

@@ -15,10 +15,12 @@ import cma
 import cocoex
 import numpy as np
 
+from benchmarks.provenance import stamp
 from fragile_plan.optimize import minimize
 from fragile_plan.optimize.functions import Ackley, Rosenbrock
 
 RESULTS = Path(__file__).parent / "results" / "minimise_cost.json"
+SOURCES = ("benchmarks/minimise_cost.py", "fragile_plan/optimize")
 # One of each group, so that every search has its turn. No run stops before its budget.
 BBOB_FUNCTIONS = (3, 8, 10, 15, 21)
 Solver = Callable[[Callable, list, int], int]
@@ -104,7 +106,7 @@ def main(arguments: list[str] | None = None) -> dict:
     minimize(Ackley(3), [(-4, 5)] * 3, seed=0)
     Rosenbrock(3)(np.zeros(3))
     results = {
-        "overhead": overhead((8,), 500, 1) if quick else overhead(BBOB_FUNCTIONS, 20_000, 9),
+        "overhead": overhead((8,), 500, 1) if quick else overhead(BBOB_FUNCTIONS, 20_000, 5),
         "scaling": scaling((10, 20), 20) if quick else scaling((100, 1000), 250),
     }
     for name, row in results["overhead"].items():
@@ -112,7 +114,7 @@ def main(arguments: list[str] | None = None) -> dict:
     for name, row in results["scaling"].items():
         print(f"{name}: {row}")
     path = Path(tempfile.mkdtemp()) / RESULTS.name if quick else RESULTS
-    path.write_text(json.dumps(results, separators=(",", ":")))
+    path.write_text(json.dumps(results | stamp(SOURCES), separators=(",", ":")))
     return results
 
 

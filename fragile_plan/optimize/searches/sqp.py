@@ -39,6 +39,8 @@ class Sqp(Search):
     measurements, (1 + m,), holds the objective and then the constraints.
     """
 
+    slopes: np.ndarray
+    multipliers: np.ndarray
     stored: tuple[str, ...] = (
         *("phase", "runs", "lengths", "axes", "point", "row", "merit", "gradient", "slopes"),
         *("hessian", "multipliers", "weights", "moved", "radius", "signs", "steps"),
