@@ -10,10 +10,11 @@ from fragile_plan.population.selection import Fractal, Niching, Selection, Spari
 from fragile_plan.population.traits import Traits
 from fragile_plan.runs.settings import Settings
 from fragile_plan.search.backtrack import Backtracker
+from fragile_plan.search.learnt_value import LearntValue
 from fragile_plan.search.paths import PathSearch
 from fragile_plan.search.presets import make_parts
 from fragile_plan.search.restarts import Restarts
-from fragile_plan.search.value import Value, add_up
+from fragile_plan.search.value import Critic
 from tests import tiny_worlds as worlds
 
 
@@ -43,20 +44,21 @@ def test_sparing_keeps_the_first_walkers_on_their_own_lines():
     assert places[2:].tolist() == [9] * 30
 
 
-class Slope(Value):
+class Slope(LearntValue):
     def __init__(self, slope):
+        super().__init__()
         self.slope = slope
 
     def estimate(self, env_states):
-        return self.slope and self.slope * env_states.observs[:, 0]
+        return self.slope * env_states.observs[:, 0]
 
 
-def test_values_add_up_and_steer_selection():
-    states = fp.StatesEnv(observs=[[1.0], [2.0]])
-    assert add_up([Slope(2), Slope(None), Slope(-5)], states).tolist() == [-3, -6]
-    assert add_up([Slope(None)], states) is None
-    places = places_after(worlds.Line(), 5, selection=Greedy(), values=[Slope(2), Slope(-5)])
-    assert places.tolist() == [-5] * 32
+@pytest.mark.parametrize(("slope", "place"), [(-0.5, 5), (-1.5, -5)])
+def test_values_add_up_and_steer_selection(slope, place):
+    # The return has the slope 1, which any two of the three values are too weak to turn.
+    critic = Critic(lambda x: -0.2 * x[:, 0], lambda states: -0.2 * states.observs[:, 0])
+    parts = {"selection": Greedy(), "critic": critic, "learnt": Slope(slope / 2)}
+    assert places_after(worlds.Line(), 5, **parts).tolist() == [place] * 32
 
 
 def test_restarts_see_the_living_and_are_asked_when_all_have_died():
@@ -119,9 +121,10 @@ def test_a_result_shows_the_traits():
 
 def test_a_preset_chooses_the_parts():
     classic = make_parts(worlds.Line(), None, Settings(preset="classic"))
-    assert (type(classic.selection), classic.values, classic.restarts) == (Fractal, [], Restarts)
+    assert (type(classic.selection), classic.learnt, classic.restarts) == (Fractal, None, Restarts)
     usual = make_parts(worlds.Line(), None, Settings(follow_leaders=False))
-    assert (type(usual.selection), len(usual.values), usual.restarts) == (Niching, 1, Backtracker)
+    assert (type(usual.selection), usual.restarts) == (Niching, Backtracker)
+    assert isinstance(usual.learnt, LearntValue)
 
 
 @pytest.mark.parametrize("planner", [fp.Swarm, fp.StepSwarm])
