@@ -78,7 +78,7 @@ def test_restarts_see_the_living_and_are_asked_when_all_have_died():
 
 def test_a_planner_is_one_class_and_one_line(monkeypatch):
     class Myopic(Planner):
-        def __init__(self, make_swarm, settings, scout):
+        def __init__(self, make_swarm, *_):
             self.swarm = make_swarm()
 
         def search(self, root, budget, max_steps, rng):
