@@ -3,96 +3,63 @@
 Only ``PolicyValueNetwork``, ``Learner`` and ``ExpertIteration`` need PyTorch.
 """
 
-import importlib
 from typing import TYPE_CHECKING, Any
 
-from fragile_plan.errors import import_extra
-from fragile_plan.learning.actors.on_ray import remote_storage
-from fragile_plan.learning.curricula.base import (
-    Curriculum,
-    SequentialCurriculum,
-    UniformCurriculum,
+from fragile_plan import _aliases, errors
+from fragile_plan.learning.actors.on_ray import remote_storage as remote_storage
+from fragile_plan.learning.curricula.base import Curriculum as Curriculum
+from fragile_plan.learning.curricula.base import SequentialCurriculum as SequentialCurriculum
+from fragile_plan.learning.curricula.base import UniformCurriculum as UniformCurriculum
+from fragile_plan.learning.curricula.factory import load_curriculum_state as load_curriculum_state
+from fragile_plan.learning.curricula.factory import make_curriculum as make_curriculum
+from fragile_plan.learning.curricula.factory import save_curriculum_state as save_curriculum_state
+from fragile_plan.learning.curricula.level_replay import (
+    PrioritizedLevelReplay as PrioritizedLevelReplay,
 )
-from fragile_plan.learning.curricula.factory import (
-    load_curriculum_state,
-    make_curriculum,
-    save_curriculum_state,
+from fragile_plan.learning.curricula.observer import CurriculumObserver as CurriculumObserver
+from fragile_plan.learning.curricula.progress import LearningProgress as LearningProgress
+from fragile_plan.learning.curricula.progress import OMNICurriculum as OMNICurriculum
+from fragile_plan.learning.games.base import Game as Game
+from fragile_plan.learning.games.boards import ConnectFour as ConnectFour
+from fragile_plan.learning.games.boards import TicTacToe as TicTacToe
+from fragile_plan.learning.games.matrix import MatrixGame as MatrixGame
+from fragile_plan.learning.games.versus import Versus as Versus
+from fragile_plan.learning.league import Field as Field
+from fragile_plan.learning.league import League as League
+from fragile_plan.learning.league import Splitter as Splitter
+from fragile_plan.learning.league import Stable as Stable
+from fragile_plan.learning.replay.from_tree import fill_from_tree as fill_from_tree
+from fragile_plan.learning.replay.memory import ReplayMemory as ReplayMemory
+from fragile_plan.learning.replay.prioritized import (
+    PrioritizedReplayMemory as PrioritizedReplayMemory,
 )
-from fragile_plan.learning.curricula.level_replay import PrioritizedLevelReplay
-from fragile_plan.learning.curricula.observer import CurriculumObserver
-from fragile_plan.learning.curricula.progress import LearningProgress, OMNICurriculum
-from fragile_plan.learning.games.base import Game
-from fragile_plan.learning.games.boards import ConnectFour, TicTacToe
-from fragile_plan.learning.games.matrix import MatrixGame
-from fragile_plan.learning.games.versus import Versus
-from fragile_plan.learning.league import Field, League, Splitter, Stable
-from fragile_plan.learning.replay.from_tree import fill_from_tree
-from fragile_plan.learning.replay.memory import ReplayMemory
-from fragile_plan.learning.replay.prioritized import PrioritizedReplayMemory
-from fragile_plan.learning.replay.records import DecisionRecord, Experience
-from fragile_plan.learning.returns import reward_to_go
-from fragile_plan.learning.stats.actor import chunk_stats
-from fragile_plan.learning.stats.learner import noise_scale, noise_scale_components, rel_entropy
-from fragile_plan.learning.stats.sinks import JsonLinesSink, TensorBoardSink
-from fragile_plan.learning.stats.stats import Stats
-from fragile_plan.learning.storage import CentralActorStorage
-from fragile_plan.learning.training.noise import NoiseScales
+from fragile_plan.learning.replay.records import DecisionRecord as DecisionRecord
+from fragile_plan.learning.replay.records import Experience as Experience
+from fragile_plan.learning.returns import reward_to_go as reward_to_go
+from fragile_plan.learning.stats.actor import chunk_stats as chunk_stats
+from fragile_plan.learning.stats.learner import noise_scale as noise_scale
+from fragile_plan.learning.stats.learner import noise_scale_components as noise_scale_components
+from fragile_plan.learning.stats.learner import rel_entropy as rel_entropy
+from fragile_plan.learning.stats.sinks import JsonLinesSink as JsonLinesSink
+from fragile_plan.learning.stats.sinks import TensorBoardSink as TensorBoardSink
+from fragile_plan.learning.stats.stats import Stats as Stats
+from fragile_plan.learning.storage import CentralActorStorage as CentralActorStorage
+from fragile_plan.learning.training.noise import NoiseScales as NoiseScales
 
 if TYPE_CHECKING:
-    from fragile_plan.learning.expert_iteration import ExpertIteration
-    from fragile_plan.learning.network import PolicyValueNetwork
-    from fragile_plan.learning.training.learner import Learner
+    from fragile_plan.learning.expert_iteration import ExpertIteration as ExpertIteration
+    from fragile_plan.learning.network import PolicyValueNetwork as PolicyValueNetwork
+    from fragile_plan.learning.training.learner import Learner as Learner
 
 _NEED_TORCH = {
     "ExpertIteration": "expert_iteration",
     "Learner": "training.learner",
     "PolicyValueNetwork": "network",
 }
-
-__all__ = [
-    "CentralActorStorage",
-    "ConnectFour",
-    "Curriculum",
-    "CurriculumObserver",
-    "DecisionRecord",
-    "Experience",
-    "ExpertIteration",
-    "Field",
-    "Game",
-    "JsonLinesSink",
-    "League",
-    "Learner",
-    "LearningProgress",
-    "MatrixGame",
-    "NoiseScales",
-    "OMNICurriculum",
-    "PolicyValueNetwork",
-    "PrioritizedLevelReplay",
-    "PrioritizedReplayMemory",
-    "ReplayMemory",
-    "SequentialCurriculum",
-    "Splitter",
-    "Stable",
-    "Stats",
-    "TensorBoardSink",
-    "TicTacToe",
-    "UniformCurriculum",
-    "Versus",
-    "chunk_stats",
-    "fill_from_tree",
-    "load_curriculum_state",
-    "make_curriculum",
-    "noise_scale",
-    "noise_scale_components",
-    "rel_entropy",
-    "remote_storage",
-    "reward_to_go",
-    "save_curriculum_state",
-]
+__all__ = _aliases.public_names(globals(), *_NEED_TORCH)
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _NEED_TORCH:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    import_extra("torch", "learn", "Training a network")
-    return getattr(importlib.import_module(f"{__name__}.{_NEED_TORCH[name]}"), name)
+    if name in _NEED_TORCH:
+        errors.import_extra("torch", "learn", "Training a network")
+    return _aliases.on_demand(__name__, _NEED_TORCH)(name)

@@ -13,7 +13,6 @@ class IndexOutOfRangeError(InvalidValueError, IndexError):
 
 
 def check_index(name: str, value: Any, size: int) -> int:
-    """Accept a whole number in [0, ``size``)."""
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or not 0 <= value < size:
         raise IndexOutOfRangeError(f"{name}={value!r}: use a whole number from 0 to {size - 1}.")
     return int(value)
@@ -40,31 +39,25 @@ def check_array(
     with np.errstate(invalid="ignore", over="ignore"):
         converted = array.astype(dtype)
     valid = np.isfinite(converted) if converted.dtype.kind == "f" else converted == array
-    if minimum > -math.inf or maximum < math.inf:
+    if limited := minimum > -math.inf or maximum < math.inf:
         valid = valid & (array >= minimum) & (array <= maximum)
     if not valid.all():
-        limits = f" in [{minimum:g}, {maximum:g}]" if (minimum, maximum) != _ANY else ""
+        limits = f" in [{minimum:g}, {maximum:g}]" if limited else ""
         raise InvalidValueError(
             f"{name} holds {array[~valid].flat[0]}: use finite {converted.dtype} values{limits}."
         )
     return converted
 
 
-_ANY = (-math.inf, math.inf)
-
-
 def normalized(weights: np.ndarray) -> np.ndarray:
-    """Return ``weights`` over their sum along the last axis."""
     return weights / weights.sum(axis=-1, keepdims=True)
 
 
 def softmax(scores: np.ndarray) -> np.ndarray:
-    """Return N(exp(scores)) along the last axis, without overflow."""
     return normalized(np.exp(scores - scores.max(axis=-1, keepdims=True)))
 
 
 def log(probs: np.ndarray) -> np.ndarray:
-    """Return the logarithm, which is minus infinity at 0."""
     with np.errstate(divide="ignore"):
         return np.log(probs)
 

@@ -17,13 +17,11 @@ _PARTS = ("env_or_tasks", "curriculum", "network")
 
 
 def write_checkpoint(path: PathLike, parts: tuple[Any, ...], state: dict[str, Any]) -> None:
-    """Save the state, and each of ``_PARTS`` as a recipe or an object."""
     content = {name: OptionalPickle(part) for name, part in zip(_PARTS, parts, strict=True)}
     TRAINING.write(path, content | {"state": state})
 
 
 def read_state(path: PathLike, allow_pickle: bool = False) -> dict[str, Any]:
-    """Return the content of a checkpoint, whose ``state`` is for ``load_state_dict``."""
     content = TRAINING.read(path, allow_pickle)
     with TRAINING.unpacking(path):
         return {name: content[name] for name in (*_PARTS, "state")}

@@ -17,6 +17,7 @@ import numpy as np
 import torch
 
 from fragile_plan import checks
+from fragile_plan._aliases import forwarded
 from fragile_plan.envs.parallel import check_workers
 from fragile_plan.errors import FileFormatError, InvalidValueError
 from fragile_plan.files.container import PathLike, unless_in_use
@@ -70,6 +71,8 @@ class ExpertIteration(Stateful):
         dt: The simulator steps for which an action is meant to be held.
     """
 
+    n_episodes: int = forwarded("_progress.n_episodes", "Episodes finished in training.")
+    storage = forwarded("_actors.storage", "The ``CentralActorStorage``; on Ray, a client of it.")
     _state_keys: ClassVar = {
         "seed": "seed",
         "trainer": "_trainer",
@@ -104,9 +107,8 @@ class ExpertIteration(Stateful):
         on_ray = workers == "ray"
         problem = self._problem = Problem(env_or_tasks, options, 1 if on_ray else int(workers))
         self.settings, self.dt, self.stats = problem.settings, problem.dt, Stats(sink)
-        self.curriculum = choose_curriculum(
-            curriculum, problem.task_names, make_key(self.seed, "curriculum")
-        )
+        key = make_key(self.seed, "curriculum")
+        self.curriculum = choose_curriculum(curriculum, problem.task_names, key)
         self._own_network = network
         self.network = _choose_network(network, problem, make_key(self.seed, "network"), device)
         self._trainer = trainer = Trainer(
@@ -165,7 +167,6 @@ class ExpertIteration(Stateful):
         return self.history[-1] | {"stop_reason": reason}
 
     def _run_round(self, *, go_on: bool = True) -> None:
-        """Play, learn from what was played, and publish the new parameters."""
         started, progress = time.perf_counter(), self._progress
         rollout = self._actors.gather(go_on=go_on)
         chunk_stats(rollout.chunk, len(rollout.chunk["terminated"]), self.stats)
@@ -185,7 +186,6 @@ class ExpertIteration(Stateful):
             self._saved_at = time.monotonic()
 
     def _report(self) -> None:
-        """Test the network alone, close the window of statistics, and keep the best so far."""
         progress, storage = self._progress, self.storage
         if self.settings.test_episodes:
             storage.add_test_score(self.evaluate(self.settings.test_episodes).mean())
@@ -213,16 +213,6 @@ class ExpertIteration(Stateful):
         """The reports so far: every statistic, and ``rounds``, ``episodes``, ``seconds``,
         ``task_weights`` and ``task_returns``. A long run keeps an even sample of about 1,000."""
         return self._progress.history
-
-    @property
-    def n_episodes(self) -> int:
-        """Episodes finished in training."""
-        return self._progress.n_episodes
-
-    @property
-    def storage(self) -> Any:
-        """The ``CentralActorStorage``, or while actors run on Ray, a client of it."""
-        return self._actors.storage
 
     def act(self, observation: Any, legal: Any = None) -> Any:
         """Return the network's likeliest action, with no search.

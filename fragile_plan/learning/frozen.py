@@ -58,9 +58,8 @@ class FrozenPerceptron:
         outputs = hidden @ self._layers[-1][0]
         outputs += self._layers[-1][1]
         values = outputs[:, -1].astype(np.float64)
-        values = (
-            np.tanh(values) if self._bounded_value else self._value[0] + self._value[1] * values
-        )
+        mean, scale = self._value
+        values = np.tanh(values) if self._bounded_value else mean + scale * values
         if not self._continuous:
             return _masked_softmax(outputs, legal), values
         policy = outputs[:, :-1].reshape(n, 2, -1).copy()

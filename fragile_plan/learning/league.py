@@ -87,10 +87,8 @@ class Stable(Stateful):
         return {"n_stabled": self.n_stabled, "stable_interval": self.stable_interval}
 
     def _export(self) -> dict[str, Any]:
-        return {
-            "params": copy.deepcopy(self._params),
-            "records": np.array([*self._records.values()]),
-        }
+        records = np.array([*self._records.values()])
+        return {"params": copy.deepcopy(self._params), "records": records}
 
     def _stage(self, state: Mapping[str, Any]) -> Commit:
         params = copy.deepcopy(dict(state["params"]))
@@ -258,6 +256,5 @@ class League(Stateful):
 
     def _stage(self, state: Mapping[str, Any]) -> Commit:
         needed = np.union1d(state["facing"][self.splitter.n_prime :], state["fielded"]).astype(int)
-        return assign(
-            self, _in_play={k: copy.deepcopy(state["in_play"][k]) for k in needed.tolist()}
-        )
+        in_play = {name: copy.deepcopy(state["in_play"][name]) for name in needed.tolist()}
+        return assign(self, _in_play=in_play)

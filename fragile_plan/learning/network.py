@@ -13,13 +13,8 @@ import torch
 
 from fragile_plan.checks import check_bool, check_int, check_seed
 from fragile_plan.errors import InvalidValueError
-from fragile_plan.learning.frozen import (
-    LOG_STD_LIMITS,
-    Frozen,
-    FrozenPerceptron,
-    Params,
-    frozen_params,
-)
+from fragile_plan.learning import frozen
+from fragile_plan.learning.frozen import Frozen, FrozenPerceptron, Params, frozen_params
 from fragile_plan.learning.policies import PolicyForm
 from fragile_plan.models.modules import as_tensor_for
 
@@ -97,7 +92,7 @@ class PolicyValueNetwork(torch.nn.Module):
         if not self.continuous:
             return torch.where(legal, policy, -math.inf).log_softmax(-1), values
         means, log_stds = policy.chunk(2, dim=-1)
-        return torch.stack([means, log_stds.clamp(*LOG_STD_LIMITS)], dim=1), values
+        return torch.stack([means, log_stds.clamp(*frozen.LOG_STD_LIMITS)], dim=1), values
 
     @torch.no_grad()
     def standardise_inputs(self, observations: np.ndarray) -> None:
@@ -159,8 +154,8 @@ def check_network(
     if any(map(torch.nn.parameter.is_lazy, given.state_dict(keep_vars=True).values())):
         with seeded_torch(seed, device), torch.no_grad():  # Lazy layers take their sizes.
             given.to(device)(*module_inputs(given, observations, legal))
-    frozen = FrozenModule(copy.deepcopy(given).to(device), frozen_params(given))
-    policy, _ = frozen(observations, legal)
+    trial = FrozenModule(copy.deepcopy(given).to(device), frozen_params(given))
+    policy, _ = trial(observations, legal)
     if (policy.ndim == 3) != form.continuous:
         raise InvalidValueError(
             f"The network's policy has shape {policy.shape}: it must be (n, n_actions) for "
@@ -184,7 +179,6 @@ def freezer(network: torch.nn.Module, device: Any = None) -> Callable[[Params], 
 
 
 def module_inputs(module: Any, observations: np.ndarray, legal: np.ndarray) -> list[torch.Tensor]:
-    """Return observations and masks as tensors that suit the module's parameters."""
     inputs = as_tensor_for(module, observations)
     return [inputs, torch.tensor(legal, device=inputs.device)]
 

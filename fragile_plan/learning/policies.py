@@ -53,7 +53,6 @@ class Categorical:
         return softmax(log(policy.astype(np.float64)) / temperature)
 
     def play(self, policy: np.ndarray, temperature: float, rng: np.random.Generator) -> np.ndarray:
-        """Draw the actions to play."""
         return draw(self.sharpened(policy, temperature), rng) + self._start
 
     def mode(self, policy: np.ndarray) -> np.ndarray:
@@ -61,7 +60,6 @@ class Categorical:
         return policy.argmax(axis=1) + self._start
 
     def entropy(self, policy: np.ndarray) -> np.ndarray:
-        """Return each policy's entropy."""
         return entropy(policy)
 
     def relative_entropy(self, policy: np.ndarray, legal: np.ndarray) -> np.ndarray:
@@ -112,11 +110,9 @@ class Gaussian:
         return self.unscaled(policy[:, 0] + temperature**0.5 * policy[:, 1] * noise)
 
     def mode(self, policy: np.ndarray) -> np.ndarray:
-        """Return the means, as actions."""
         return self.unscaled(policy[:, 0])
 
     def entropy(self, policy: np.ndarray) -> np.ndarray:
-        """Return each policy's differential entropy."""
         return (self._log_stds(policy) + np.log(2 * np.pi * np.e) / 2).sum(axis=1)
 
     def relative_entropy(self, policy: np.ndarray, legal: np.ndarray) -> np.ndarray:
@@ -138,7 +134,6 @@ PolicyForm = Categorical | Gaussian
 
 
 def policy_form(space: Any, owner: str) -> PolicyForm:
-    """Return the form of policy that suits the action space of the environment ``owner``."""
     if isinstance(space, spaces.Discrete):
         return Categorical(space)
     if isinstance(space, spaces.Box) and space.low.dtype.kind == "f":

@@ -13,12 +13,7 @@ _HISTORY_POINTS = 1024
 
 
 class Progress(Stateful):
-    """The counters of a run, and its reports so far.
-
-    Attributes:
-        episodes_asked: Where the last ``max_episodes`` would have stopped, had rounds no length.
-        best_score: The best test score so far, or None.
-    """
+    """The counters of a run, and its reports so far."""
 
     _state_keys: ClassVar = {
         "n_rounds": "n_rounds",
@@ -30,9 +25,10 @@ class Progress(Stateful):
     }
 
     def __init__(self) -> None:
+        # episodes_asked: Where the last ``max_episodes`` would have stopped, had rounds no length.
         self.n_rounds = self.n_episodes = self.episodes_asked = 0
         self.seconds = 0.0
-        self.best_score: float | None = None
+        self.best_score: float | None = None  # The best test score so far, or None.
         self.history: list[dict[str, Any]] = []
         self._n_reports = 0
         self._stride = 1
@@ -51,12 +47,9 @@ class Progress(Stateful):
 
     def _stage(self, state: Mapping[str, Any]) -> Commit:
         check_int("stride", state["stride"])
-        best = (
-            None if state["best_score"] is None else check_float("best_score", state["best_score"])
-        )
-        return assign(
-            self, best_score=best, history=[dict(r) for r in copy.deepcopy(state["history"])]
-        )
+        best, history = state["best_score"], [dict(r) for r in copy.deepcopy(state["history"])]
+        best = None if best is None else check_float("best_score", best)
+        return assign(self, best_score=best, history=history)
 
 
 class Stops:
@@ -75,7 +68,6 @@ class Stops:
         self._bar = progress_bar(bar, total, unit, desc="training", delay=1)
 
     def reached(self) -> str | None:
-        """Return the stop that has been reached, if any has."""
         progress = self._progress
         episodes = progress.n_episodes - self._first_episode
         seconds = time.perf_counter() - self._started

@@ -91,7 +91,6 @@ def _require_equal(owner: str, saved: Mapping[str, Any], own: Mapping[str, Any])
 
 
 def assign(owner: object, *parts: Commit, **attributes: Any) -> Commit:
-    """Return the commit that sets attributes of ``owner`` and commits its ``parts``."""
 
     def commit() -> None:
         vars(owner).update(attributes)

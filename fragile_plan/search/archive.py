@@ -35,19 +35,16 @@ class Archive(ABC):
 
     A walker's level is how many of the search's record returns it has. Each level has cells of its
     own, since what a reward changed need not show in the observation.
-
-    Attributes:
-        size: The rows in use, of ``places`` and of ``notes``.
-        notes: Each row's ``cell``, as a hash, and the samples spent when it was ``found``.
-        learnt: All else that a checkpoint needs, by name.
     """
 
     def __init__(
         self, env: Environment, root: Population, walkers: Walkers, function: CellFunction
     ) -> None:
         self._env, self._walkers, self._function = env, walkers, function
+        # All else that a checkpoint needs, by name.
         self.learnt: dict[str, Any] = {"records": [], "dropped": False}
-        self.places, self.size = root.copy(), 1
+        self.places, self.size = root.copy(), 1  # The first `size` rows are in use.
+        # Each row's ``cell``, as a hash, and the samples spent when it was ``found``.
         self.notes = States(cell=self._hashes(root, [0]).sum(axis=1), found=np.zeros(1, np.int64))
         row = sum(array.nbytes for part in root for _, array in part.items())
         row += len(spelled_out(root.env_states.states[0]) or b"")
@@ -115,11 +112,9 @@ class Archive(ABC):
         return self.places.states.id_walkers[: self.size]
 
     def newest_node(self) -> int:
-        """Return the node of the last cell to be found."""
         return self.nodes()[np.unique(self.notes["cell"][: self.size], return_index=True)[1].max()]
 
     def state_dict(self, pack: Callable[[Population], Any]) -> dict[str, Any]:
-        """Return a copy of all that is remembered, as plain values."""
         used = np.arange(self.size)
         return {
             "places": pack(self.places.take(used)),
@@ -128,7 +123,6 @@ class Archive(ABC):
         }
 
     def load_state_dict(self, state: dict[str, Any], unpack: Callable[[Any], Population]) -> None:
-        """Undo ``state_dict``."""
         self.places = unpack(state["places"])
         self.notes, self.learnt = States(**state["notes"]), copy.deepcopy(state["learnt"])
         self._keep(np.arange(self.notes.n))

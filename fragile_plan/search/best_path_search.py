@@ -111,7 +111,6 @@ class BestPathSearch(PathSearch, Solver):
         return self.has_best and self._best.has_finished
 
     def best_path(self) -> tuple[PathEnd, int]:
-        """Return the end of the best path, and its node."""
         if not self.has_best:
             raise InvalidValueError("A search from several roots has no best path: read walkers.")
         return self._best.best(self.traits.living_costs)
@@ -124,7 +123,6 @@ class BestPathSearch(PathSearch, Solver):
         return self.tree.path(self.best_path()[1])
 
     def emigrants(self, count: int) -> Any:
-        """Return copies of the best running walkers, with the part of the tree that they need."""
         walkers = self.walkers
         rows = np.argsort(-walkers.merits(), kind="stable")
         rows = rows[walkers.running()[rows]][:count]

@@ -67,8 +67,7 @@ def bin_widths(tally: np.ndarray, scale: float) -> np.ndarray:
     (mean, square, change), (alike, differ) = tally[1:4] / tally[0], tally[4:]
     move, is_clock = np.sqrt(change) + 1e-9, alike > 8 * differ + 2
     spread = np.sqrt(abs(square - mean**2)) / move * ~is_clock
-    useless = is_clock | (change > 0) & (
-        spread < min(_LEAST_SPREAD, spread[change > 0].max(initial=0) / 2)
-    )
+    least = min(_LEAST_SPREAD, spread[change > 0].max(initial=0) / 2)
+    useless = is_clock | (change > 0) & (spread < least)
     # Powers of 2, so that most stay as they were at the next fit.
     return np.where(useless, np.inf, 2 ** np.rint(np.log2(scale * move)))

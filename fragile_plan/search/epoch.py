@@ -10,20 +10,15 @@ from fragile_plan.population.walkers import Walkers
 
 
 class Search(ABC):
-    """Walkers, and the four steps that move them.
-
-    Attributes:
-        n_samples: Simulator steps, or evaluations, since the last reset.
-    """
+    """Walkers, and the four steps that move them."""
 
     env: Environment
     model: Model
     walkers: Walkers
     tree: Tree
-    n_samples: int
+    n_samples: int  # Simulator steps, or evaluations, since the last reset.
 
     def run_epoch(self) -> None:
-        """Run one epoch."""
         self.propose()
         self._step()
         self._record()
@@ -59,15 +54,10 @@ class Search(ABC):
 
 
 class Solver(Search):
-    """A search that a ``Swarm`` can run: it keeps the best that it has seen, and knows its end.
+    """A search that a ``Swarm`` can run: it keeps the best that it has seen, and knows its end."""
 
-    Attributes:
-        n_walkers: The size of the swarm.
-        has_best: False while it searches from several roots, which have no one best.
-    """
-
-    n_walkers: int
-    has_best = True
+    n_walkers: int  # The size of the swarm.
+    has_best = True  # False while it searches from several roots, which have no one best.
 
     @abstractmethod
     def default_stop(self) -> dict[str, int]:

@@ -29,15 +29,10 @@ _MOST_ACTIONS = 256
 
 
 class ExploringSearch(BestPathSearch):
-    """A record return calls the swarm to it. When records cease, the archive moves the walkers.
+    """A record return calls the swarm to it. When records cease, the archive moves the walkers."""
 
-    Attributes:
-        archive: None until it is first needed.
-        resting: The swarm as it stopped, during the archive's turn.
-    """
-
-    archive: Frontier | Outposts | None
-    resting: Population | None
+    archive: Frontier | Outposts | None  # None until it is first needed.
+    resting: Population | None  # The swarm as it stopped, during the archive's turn.
 
     def __init__(self, env: Environment, model: Any, settings: Settings) -> None:
         super().__init__(env, model, settings)
@@ -48,11 +43,8 @@ class ExploringSearch(BestPathSearch):
 
     def start_from(self, roots: StatesEnv, n_walkers: int, stream: int, caution: int = 0) -> None:
         super().start_from(roots, n_walkers, stream, caution)
-        self._root, self.archive, self.resting = (
-            self.walkers.population.take(np.arange(1)),
-            None,
-            None,
-        )
+        self._root = self.walkers.population.take(np.arange(1))
+        self.archive = self.resting = None
         # Epochs: left in this turn; since a record or a new place; since any reward or new place.
         self._left, self._dry, self._idle = float(_SHORT_TURN), 0.0, 0.0
         self._record_return = 0.0
@@ -246,10 +238,8 @@ class ExploringSearch(BestPathSearch):
         unpack = partial(unpack_population, self.env, n_nodes=len(self.tree))
         self.archive = self.resting = None
         if (saved := state["places"]) is not None:
-            self._root, self.resting = (
-                unpack(saved["root"]),
-                saved["resting"] and unpack(saved["resting"]),
-            )
+            self._root = unpack(saved["root"])
+            self.resting = saved["resting"] and unpack(saved["resting"])
             self._record_return, self._left, self._dry, self._idle = saved["counters"]
             if saved["archive"] is not None:
                 self.archive = self._make_archive("untried" in saved["archive"]["notes"])

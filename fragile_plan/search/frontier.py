@@ -117,7 +117,6 @@ class Frontier(Archive):
         return -self.notes["cost"][: self.size] - spent * _LATE / 2
 
     def open_rows(self, max_steps: int) -> np.ndarray:
-        """Return the rows that have a move left to try, within ``max_steps``."""
         untried = self.notes["untried"][: self.size].any(axis=1)
         return np.flatnonzero(untried & (self.places.states.steps[: self.size] < max_steps))
 

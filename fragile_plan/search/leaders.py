@@ -27,11 +27,9 @@ class FollowLeaders(Selection):
     def select(self, contest: Contest) -> np.ndarray:
         ancestors = self._walkers.selection.select(contest)
         if contest.valued:
-            leaders = draw_leaders(
-                self._walkers, contest.merits, self._value.reward_range, contest.key
-            )
-            led = contest.record.will_clone & (leaders >= 0)
-            self._led = led
+            rewards = self._value.reward_range
+            leaders = draw_leaders(self._walkers, contest.merits, rewards, contest.key)
+            self._led = led = contest.record.will_clone & (leaders >= 0)
             ancestors[led] = contest.record.compas_clone[led] = leaders[led]
         else:
             self._led = np.zeros(len(ancestors), dtype=bool)
@@ -45,7 +43,6 @@ class FollowLeaders(Selection):
 
 
 def is_top(rewards: np.ndarray, reward_range: tuple[float, float], sign: float) -> np.ndarray:
-    """Return which ``rewards`` are near the better end of ``reward_range``."""
     worst, best = sorted(sign * reward for reward in reward_range)
     return sign * rewards >= best - _TOP * (best - worst)
 

@@ -75,11 +75,7 @@ class Outposts(Archive):
             1.25 if crowding > _CELLS_PER_ROOT else 0.8 if 2 * crowding < _CELLS_PER_ROOT else 1
         )
         scale = max(learnt["scale"] * factor, 1.0)
-        learnt |= {
-            "scale": scale,
-            "fitted_at": n_moves,
-            "widths": bin_widths(learnt["tally"], scale),
-        }
+        learnt.update(scale=scale, fitted_at=n_moves, widths=bin_widths(learnt["tally"], scale))
         # Of the rows that now share a cell, the root or else the best one stays.
         cells = notes["cell"][used] = self._hashes(self.places, used).sum(axis=1)
         steps, merits = self.places.states.steps[used], self._merits(self.places, used)

@@ -26,16 +26,10 @@ _KEY_STRIDE, _KEY_MASK = 0x2545F4914F6CDD1D, 2**63 - 1
 
 
 class PathSearch(Search):
-    """Walkers that extend paths from one root or several.
+    """Walkers that extend paths from one root or several."""
 
-    Attributes:
-        dt: Draws the steps of each move, or None if the model does.
-        depth: Moves on a running walker's path. It falls when the search goes back.
-        rolled_over: A walker's score overflowed.
-    """
-
-    depth: int
-    rolled_over: bool
+    depth: int  # Moves on a running walker's path. It falls when the search goes back.
+    rolled_over: bool  # A walker's score overflowed.
     _key: int
     # The steps that each walker is about to take, and their sum; None once they are taken.
     _dts: np.ndarray
@@ -189,20 +183,17 @@ class PathSearch(Search):
         self._begin(self._new_population(roots.take(nodes), nodes), roots.n, stream, caution)
 
     def limit_steps(self, steps: int | None) -> None:
-        """Look no further than ``steps`` simulator steps from the root."""
         self.walkers.max_steps = NO_LIMIT if steps is None else steps
         if self._proposed is not None:
             self._allot()
 
     def check_size(self, like: StatesEnv, n_walkers: int) -> None:
-        """Refuse ``n_walkers`` if so many states ``like`` these would not fit in memory."""
         if n_walkers > self._size_checked:
             first = self._new_population(like.take([0]), np.zeros(1, dtype=np.int64))
             check_fits(self.env, first, n_walkers, self._parts.restarts is not Restarts)
             self._size_checked = n_walkers
 
     def _new_population(self, env_states: StatesEnv, nodes: np.ndarray) -> Population:
-        """Return walkers that stand at ``env_states``, the tree's roots ``nodes``."""
         population = self.walkers.new_population(env_states, self.model.get_params_dict())
         population.states.id_walkers[...] = nodes
         population.model_states.dt.fill(self._constant_dt or 1)
@@ -213,7 +204,6 @@ class PathSearch(Search):
     def _begin(
         self, population: Population, n_groups: int = 1, stream: int = 0, caution: int = 0
     ) -> None:
-        """Adopt ``population`` as the start of a search."""
         walkers = self.walkers
         walkers.set_population(population, n_groups)
         self.tree = Tree(int(walkers.states.id_walkers.max()) + 1)
@@ -225,6 +215,7 @@ class PathSearch(Search):
         self.restarts = restarts(walkers.population.take(np.arange(1)), caution)
 
     def _use_dt(self, sampler: DtSampler | None) -> None:
+        # Draws the steps of each move, or None if the model does.
         self.dt, parts = sampler, self._parts
         self._constant_dt = sampler.dt if type(sampler) is ConstantDt else 0
         self.clone_interval = max(parts.clone_epochs, self._epochs_in(parts.clone_steps))
@@ -233,7 +224,6 @@ class PathSearch(Search):
         return math.ceil(steps / (self.dt.max_dt if self.dt else 1))
 
     def _populations(self) -> list[Population]:
-        """Return the walkers and every snapshot of them."""
         return [self.walkers.population, *self.restarts.populations()]
 
     def _held_nodes(self) -> list[np.ndarray]:

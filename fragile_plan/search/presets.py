@@ -29,38 +29,25 @@ _OLDEST_SPLIT = 128
 
 
 class Parts(NamedTuple):
-    """What a search for paths is made of.
-
-    Attributes:
-        dt: Draws the steps of each move, or None if the model does.
-        selection: Decides who clones.
-        learnt: A value that is added to the returns for selection alone, since it is rough.
-        critic: Added to the returns for ranking too.
-        restarts: Built at the start of each search.
-        clone_epochs, clone_steps: The fewest epochs, and simulator steps, between selections.
-        oldest_split: Moves for which a line may go on apart from the best.
-        share_moves: Walkers that make one discrete move from one node share its simulation.
-        prune_tree: The tree drops the lines that died out.
-    """
+    """What a search for paths is made of."""
 
     model: Model
-    dt: DtSampler | None
+    dt: DtSampler | None  # Draws the steps of each move, or None if the model does.
     walkers: Walkers
-    selection: Selection
-    learnt: LearntValue | None
-    critic: Critic | None
-    restarts: type[Restarts]
-    clone_epochs: int
-    clone_steps: int
-    oldest_split: int
-    share_moves: bool
-    prune_tree: bool
+    selection: Selection  # Decides who clones.
+    learnt: LearntValue | None  # Added to the returns for selection alone, since it is rough.
+    critic: Critic | None  # Added to the returns for ranking too.
+    restarts: type[Restarts]  # Built at the start of each search.
+    clone_epochs: int  # The fewest epochs between selections.
+    clone_steps: int  # The fewest simulator steps between them.
+    oldest_split: int  # Moves for which a line may go on apart from the best.
+    share_moves: bool  # Walkers that make one discrete move from one node share its simulation.
+    prune_tree: bool  # The tree drops the lines that died out.
 
 
 def make_walkers(
     settings: Settings, kind: type[Walkers] = Walkers, traits: Traits | None = None
 ) -> Walkers:
-    """Return one placeholder walker that selects as ``settings`` say."""
     return kind(
         1,
         {},
@@ -132,7 +119,6 @@ def explores(settings: Settings, model: Any) -> bool | None:
 
 
 def default_size(env: Environment, settings: Settings, dt: DtSampler | None) -> int:
-    """Return the number of walkers of a ``Swarm``."""
     size = min(256, env.default_samples_per_step // 2)
     # A small budget must still pay for a path of some length.
     moves = (settings.max_samples or NO_LIMIT) // (dt.max_dt if dt else 1)
@@ -140,7 +126,6 @@ def default_size(env: Environment, settings: Settings, dt: DtSampler | None) -> 
 
 
 def warn_of_cancelled(env: Environment, model: Any, settings: Settings) -> None:
-    """Name the options that others leave without effect."""
     learning = ("learn_value", "follow_leaders", "pool_moves")
     # This takes away what is on by default, which nobody would expect.
     if settings.ignore_clone and settings.share_moves:

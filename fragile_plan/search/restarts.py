@@ -12,13 +12,10 @@ class Restarts:
     Args:
         root: One walker at the start of the search.
         caution: What to begin with.
-
-    Attributes:
-        caution: The fewest simulator steps that the search should leave between selections.
     """
 
     def __init__(self, root: Population, caution: int = 0) -> None:
-        self.caution = 0
+        self.caution = 0  # The fewest simulator steps that the search leaves between selections.
 
     def note(self, walkers: Walkers, depth: int) -> None:
         """See the walkers, some of whom live, before they are selected."""
@@ -35,7 +32,6 @@ class Restarts:
         return []
 
     def state_dict(self, pack: Callable[[Population], Any]) -> dict[str, Any] | None:
-        """Return what is remembered as plain values."""
         return None
 
     def load_state_dict(self, state: Any, unpack: Callable[[Any], Population]) -> None:

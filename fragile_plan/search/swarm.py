@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Unpack
 
 import numpy as np
 
+from fragile_plan._aliases import forwarded
 from fragile_plan.errors import InvalidValueError
 from fragile_plan.population.tree import Tree
 from fragile_plan.population.walkers import Walkers
@@ -73,6 +74,15 @@ class Swarm(Run):
     """
 
     _file_kind: ClassVar[str] = "Swarm checkpoint"
+    walkers: Walkers = forwarded("search.walkers", "The population.")
+    tree: Tree = forwarded("search.tree", "The paths that lead to it.")
+    n_walkers: int = forwarded("search.n_walkers", "The size of the swarm.", settable=True)
+    depth: int = forwarded("search.depth", "Moves on a running path. It falls on backtracking.")
+    n_samples: int = forwarded("search.n_samples", "Steps spent since the reset.", settable=True)
+    # Attributes of the first release. A search for a point has none of them.
+    dt = property(lambda self: getattr(self.search, "dt", None))
+    clone_interval = property(lambda self: getattr(self.search, "clone_interval", 1))
+    rolled_over = property(lambda self: getattr(self.search, "rolled_over", False))
 
     def __init__(self, env: Any, model: Any = None, **options: Unpack[Options]) -> None:
         super().__init__(env, model, options)
@@ -86,7 +96,6 @@ class Swarm(Run):
         return ExploringSearch(self.env, model, self.settings)
 
     def run_step(self) -> None:
-        """Run one epoch."""
         self.search.run_epoch()
         if self.search.has_best:
             self._count_epoch()
@@ -94,7 +103,6 @@ class Swarm(Run):
             self.epoch += 1
 
     def reset(self) -> None:
-        """Put every walker at the start, and forget everything."""
         self._clear_counters()
         self.search.reset()
         self._start: dict[str, Any] | None = None
@@ -132,44 +140,6 @@ class Swarm(Run):
         """
         self.search.start_from(roots, n_walkers or self.n_walkers, stream)
         self._start = pack_env_states(self.env, roots) if roots.n == 1 else None
-
-    @property
-    def walkers(self) -> Walkers:
-        """The population."""
-        return self.search.walkers
-
-    @property
-    def tree(self) -> Tree:
-        """The paths that lead to it."""
-        return self.search.tree
-
-    @property
-    def n_walkers(self) -> int:
-        """The size of the swarm."""
-        return self.search.n_walkers
-
-    @n_walkers.setter
-    def n_walkers(self, n_walkers: int) -> None:
-        self.search.n_walkers = n_walkers
-
-    # Attributes of the first release. A search for a point has none of them.
-    dt = property(lambda self: getattr(self.search, "dt", None))
-    clone_interval = property(lambda self: getattr(self.search, "clone_interval", 1))
-    rolled_over = property(lambda self: getattr(self.search, "rolled_over", False))
-
-    @property
-    def depth(self) -> int:
-        """Moves on a running walker's path. Unlike ``epoch``, it falls on backtracking."""
-        return self.search.depth
-
-    @property
-    def n_samples(self) -> int:
-        """Simulator steps spent searching since the last reset."""
-        return self.search.n_samples
-
-    @n_samples.setter
-    def n_samples(self, n_samples: int) -> None:
-        self.search.n_samples = n_samples
 
     @property
     def best_reward(self) -> float:

@@ -17,16 +17,13 @@ class Critic:
 
     If it has an ``evaluate`` method, that gets the whole ``StatesEnv`` instead. The task's own
     ``final_rewards`` are added to it. Either may be None, and with neither it only discounts.
-
-    Attributes:
-        informative: Its last values were not all 0.
     """
 
     def __init__(
         self, function: Any, final_rewards: Any = None, gamma: float | None = None
     ) -> None:
         self._function, self._final_rewards, self._gamma = function, final_rewards, gamma
-        self.informative = False
+        self.informative = False  # Its last values were not all 0.
 
     @property
     def discount(self) -> float:

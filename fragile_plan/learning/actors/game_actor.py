@@ -47,7 +47,6 @@ class GameActor(Stateful):
     def plan(
         self, network: Frozen, states: np.ndarray, prior: np.ndarray, rng: np.random.Generator
     ) -> SearchResult:
-        """Search each position, with ``network`` as both guide and opponent."""
         settings, n = self.settings, len(states)
         if self._averages:
             values, sims = averaged_values(self.game, states, network, network, settings.gamma)
@@ -75,7 +74,6 @@ class GameActor(Stateful):
         return self.form.play(results.target, float(self._averages), rng)
 
     def play(self, network: Frozen, version: int, opponents: Opponents) -> Rollout:
-        """Play one round."""
         game, settings, rng = self.game, self.settings, self._rng
         n_games = settings.n_envs
         rivals = {name: self._freeze(params) for name, params in opponents.params.items()}
@@ -96,10 +94,8 @@ class GameActor(Stateful):
                 temperature = 1.0 if self._averages else settings.temperature
                 actions[searched] = self.form.play(found.target, temperature, rng)
             if not searched.all():
-                theirs = ~searched
-                policy, _ = route(
-                    rivals, opponents.names[slots[theirs]], seen[theirs], legal[theirs]
-                )
+                theirs, names = ~searched, opponents.names[slots]
+                policy, _ = route(rivals, names[theirs], seen[theirs], legal[theirs])
                 actions[theirs] = draw(policy, rng) if self._averages else policy.argmax(axis=1)
             states, rewards, over = game.play(states, actions)
             row = {"observation": seen, "legal": legal, "prior": prior, "values": values}

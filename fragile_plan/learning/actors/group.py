@@ -17,16 +17,10 @@ from fragile_plan.learning.storage import CentralActorStorage
 
 
 class ActorGroup(Stateful):
-    """Hands out tasks or opponents, gathers the rounds played, and reports how they went.
-
-    Attributes:
-        actor: The actor in this process. On Ray it only tests the network.
-        storage: A ``CentralActorStorage``, or while Ray's actors run, a client of the remote one.
-        network: The newest parameters, frozen.
-        version: Their version.
-    """
+    """Hands out tasks or opponents, gathers the rounds played, and reports how they went."""
 
     _state_keys: ClassVar = {"seed": "_seed"}
+    # A ``CentralActorStorage``, or while Ray's actors run, a client of the remote one.
     storage: Any
     _stored_type = "Crew"
 
@@ -42,6 +36,7 @@ class ActorGroup(Stateful):
         self._problem, self._freezer, self._seed, self._on_ray = problem, freezer, seed, on_ray
         self._curriculum, self._league = curriculum, league
         self._freeze = freezer(None)
+        # The actor in this process. On Ray it only tests the network.
         self.actor = problem.new_actor(self._freeze, make_key(seed, "actor"))
         self.remote: RayActors | None = None
         # The state of each of Ray's actors after its last round, and the episodes that it ended.
@@ -49,10 +44,9 @@ class ActorGroup(Stateful):
         self._n_ended: dict[int, int] = {}
 
     def begin(self, params: Params, version: int, n_steps: int) -> None:
-        """Start over with these parameters, and no actor on Ray."""
         self.close()
         self._params, self.version, self._n_steps = params, version, n_steps
-        self.network = self._freeze(params)
+        self.network = self._freeze(params)  # The newest parameters, frozen.
         self.storage = CentralActorStorage(params, version=version, training_steps=n_steps)
 
     def publish(self, params: Params, n_steps: int) -> None:
@@ -65,7 +59,6 @@ class ActorGroup(Stateful):
 
     @property
     def busy(self) -> bool:
-        """Whether a round is under way on Ray."""
         return self.remote is not None and len(self.remote.idle()) < self.remote.size
 
     def gather(self, *, go_on: bool = True) -> Rollout:

@@ -28,9 +28,8 @@ def remote_storage(network_params: Any, *, num_cpus: float = 0, **options: Any) 
         **options: The further arguments of ``CentralActorStorage``.
     """
     num_cpus, ray = check_float("num_cpus", num_cpus, 0), connect()
-    here = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(
-        ray.get_runtime_context().get_node_id(), soft=False
-    )
+    node = ray.get_runtime_context().get_node_id()
+    here = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node, soft=False)
     remote = ray.remote(CentralActorStorage)
     placed = remote.options(num_cpus=num_cpus, num_gpus=0, scheduling_strategy=here)
     return placed.remote(network_params, **options)
@@ -101,7 +100,6 @@ class RayActors:
         self._playing: dict[int, tuple[Future[Any], Any]] = {}
 
     def idle(self) -> list[int]:
-        """Return the actors that have no round to play."""
         return [actor for actor in range(self.size) if actor not in self._playing]
 
     def send(self, actor: int, state: dict[str, Any], assignment: Any) -> None:

@@ -30,7 +30,6 @@ GAMES: dict[str, Callable[..., Game]] = {
 
 
 def as_game(given: Any) -> Game | None:
-    """Return the game that ``given`` is or names, and None for anything else."""
     if isinstance(given, str):
         return GAMES[given]() if given in GAMES else None
     built = given() if isinstance(given, type) and issubclass(given, Game) else given
@@ -38,12 +37,7 @@ def as_game(given: Any) -> Game | None:
 
 
 class Problem:
-    """A game, or one or more environments, with the settings for training on them.
-
-    Attributes:
-        subject: The ``Game``, or the ``Tasks``.
-        task_names: What the curriculum calls the tasks: a mapping's keys, or their positions.
-    """
+    """A game, or one or more environments, with the settings for training on them."""
 
     subject: Game | Tasks
     form: PolicyForm
@@ -55,6 +49,7 @@ class Problem:
         if game is not None:
             if workers != 1:
                 raise InvalidValueError(f'workers={workers}: for a game, use 1 or "ray".')
+            # The curriculum calls the tasks by a mapping's keys, or by their positions.
             self.subject, self.task_names, self.env_names = game, [0], [game.name]
             self.form, self.dt = Categorical(spaces.Discrete(game.n_actions)), 1
             self.observation_shape = game.observe(game.start()).shape[1:]
@@ -66,20 +61,16 @@ class Problem:
                 f"env_or_tasks={list(given.values())!r}: pass some environments, or one game."
             )
         envs = [with_workers(task, workers) for task in given.values()]
-        self._owned = [
-            env for env, task in zip(envs, given.values(), strict=True) if env is not task
-        ]
+        self._owned = [env for env in envs if all(env is not task for task in given.values())]
         tasks = self.subject = Tasks(envs, self.settings)
         self.task_names, self.env_names = list(given), [env.name for env in envs]
         self.form, self.dt, self.observation_shape = tasks.form, tasks.dt, tasks.observation_shape
 
     @property
     def is_game(self) -> bool:
-        """Whether there are two players."""
         return isinstance(self.subject, Game)
 
     def new_actor(self, freeze: Callable[[Params], Frozen], seed: int) -> TaskActor | GameActor:
-        """Return an actor that plays here."""
         if isinstance(self.subject, Game):
             return GameActor(self.subject, freeze, self.settings, seed)
         return TaskActor(self.subject, self.settings, seed)
@@ -103,7 +94,6 @@ class Problem:
         return (observations, mask, True) if batched else (observations[None], mask[None], False)
 
     def described(self) -> dict[str, Any]:
-        """Return what a saved state must agree with, as JSON values."""
         options = dataclasses.asdict(self.settings) | {"hidden": list(self.settings.hidden)}
         del options["n_actors"]
         return options | {"env_names": self.env_names}
@@ -116,13 +106,11 @@ class Problem:
         return [[name, env_source(env)] for name, env in envs]
 
     def close(self) -> None:
-        """Close the environments that were made here, and end their workers."""
         for env in self._owned:
             env.close()
 
 
 def from_source(source: Any) -> Any:
-    """Return the game or the tasks that ``Problem.source`` described."""
     if isinstance(source, dict):
         options = dict(source)
         return GAMES[options.pop("game")](**options)

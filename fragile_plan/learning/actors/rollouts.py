@@ -55,7 +55,6 @@ class RolloutBuffer(dict[str, np.ndarray]):
         self._shape = (n_rows, n_slots)
 
     def write(self, row: int, slots: np.ndarray, **fields: Any) -> None:
-        """Store a value of each field for each of ``slots``."""
         for name, values in fields.items():
             if name not in self:
                 values = np.asarray(values)
@@ -63,11 +62,9 @@ class RolloutBuffer(dict[str, np.ndarray]):
             self[name][row, slots] = values
 
     def part(self, *names: str) -> dict[str, np.ndarray]:
-        """Return those of the named fields that exist."""
         return {name: self[name] for name in names if name in self}
 
     def records(self, searched: np.ndarray, returns: np.ndarray, version: int) -> DecisionRecord:
-        """Return the decisions where ``searched`` is true."""
         names = ("observation", "legal", "target", "prior", "task", "seat")
         return DecisionRecord(
             **{name: self[name][searched] for name in names},
@@ -77,10 +74,7 @@ class RolloutBuffer(dict[str, np.ndarray]):
 
     def measures(self, form: PolicyForm, whole: np.ndarray, returns: np.ndarray) -> np.ndarray:
         """Return (time, slots, 4): each decision's ``SCORES``, then its target's entropy."""
-        target, prior, legal = (
-            self[name].reshape(whole.size, *self[name].shape[2:])
-            for name in ("target", "prior", "legal")
-        )
+        target, prior, legal = (np.concatenate(self[name]) for name in ("target", "prior", "legal"))
         columns = [
             np.abs(whole - self["values"]),
             np.abs(returns - self["values"]),

@@ -33,9 +33,8 @@ class HeldVariations(KeyedModel):
         """Draw the offsets of a search from roots at which the network has this ``policy``."""
         n_roots, _, size = policy.shape
         n_pairs = (n_walkers + 1) // 2
-        scales = np.geomspace(1, _SMALLEST, n_pairs)[::-1, None] * (
-            policy[:, 1:] + 2 * self._exploration
-        )
+        spread = policy[:, 1:] + 2 * self._exploration
+        scales = np.geomspace(1, _SMALLEST, n_pairs)[::-1, None] * spread
         drawn = scales * rng.standard_normal((n_roots, n_pairs, size))
         offsets = np.stack([drawn, -drawn], axis=2).reshape(n_roots, -1, size)[:, -n_walkers:]
         offsets[:, 0] = 0
@@ -48,17 +47,11 @@ class HeldVariations(KeyedModel):
 
 
 class SearchResult(NamedTuple):
-    """The outcome of a search at each of n roots.
+    """The outcome of a search at each of n roots."""
 
-    Attributes:
-        target: The policy of the surviving walkers' first actions.
-        n_leaves: (n,) distinct final walkers.
-        sims: (n,) simulator steps, shared out evenly.
-    """
-
-    target: np.ndarray
-    n_leaves: np.ndarray
-    sims: np.ndarray
+    target: np.ndarray  # The policy of the surviving walkers' first actions.
+    n_leaves: np.ndarray  # (n,) distinct final walkers.
+    sims: np.ndarray  # (n,) simulator steps, shared out evenly.
 
 
 class GuidedSearch:
@@ -84,7 +77,6 @@ class GuidedSearch:
         self._swarm = RecedingSearch(env, model(guide, settings.exploration), options)
 
     def plan(self, roots: StatesEnv, policy: np.ndarray, rng: np.random.Generator) -> SearchResult:
-        """Search from ``roots``, where the network's policy is ``policy``."""
         swarm, guide, n_roots = self._swarm, self._guide, roots.n
         stream, seeds = int(rng.integers(2**62)), rng.integers(2**31, size=n_roots)
         # A swarm that knew the episode's own random future would teach moves that need luck.

@@ -6,14 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from fragile_plan.learning.actors.novelty import Novelty
-from fragile_plan.learning.actors.rollouts import (
-    Episode,
-    EpisodeTotals,
-    Rollout,
-    RolloutBuffer,
-    Transitions,
-)
+from fragile_plan.learning.actors.rollouts import EpisodeTotals, Rollout, RolloutBuffer, Transitions
 from fragile_plan.learning.actors.search import GuidedSearch
 from fragile_plan.learning.actors.tasks import Episodes, Tasks
 from fragile_plan.learning.frozen import Frozen
@@ -22,8 +15,60 @@ from fragile_plan.learning.returns import reward_to_go
 from fragile_plan.learning.settings import TrainingSettings
 from fragile_plan.learning.stateful import Stateful
 
+# Endings or changes of reward after which the network's values are believed.
+_EVENTS_NEEDED = 32
+# Novelty only breaks ties between returns, so it is kept well below any reward.
+_SMALL = 1e-4
 # Training draws its seeds above these, so that tests never meet an episode that was trained on.
 _TEST_SEEDS = 2**20
+
+
+class Novelty(Stateful):
+    """Stands in for the critic until the episodes have given it something to learn.
+
+    While every step pays the same and none ends, the network's values differ only by noise, which
+    a swarm would blow up to full scale. It seeks observations unlike those so far instead.
+    """
+
+    _state_keys: ClassVar = {"sums": "_sums", "heard": "_heard"}
+
+    def __init__(self, observation_size: int) -> None:
+        # Of the observations: count, sum and sum of squares.
+        self._sums = np.zeros((3, observation_size))
+        # Events so far, and the latest reward.
+        self._heard = np.zeros(2)
+
+    @property
+    def needed(self) -> bool:
+        """Whether the critic is still not to be believed."""
+        return bool(self._heard[0] < _EVENTS_NEEDED)
+
+    def observe(
+        self, observations: np.ndarray, rewards: np.ndarray, terminated: np.ndarray
+    ) -> None:
+        if not self.needed:
+            return
+        before = np.append(self._heard[1] if self._sums[0, 0] else rewards[0], rewards[:-1])
+        self._heard[:] = self._heard[0] + (terminated | (rewards != before)).sum(), rewards[-1]
+        rows = observations.reshape(len(observations), -1).astype(np.float64)
+        self._sums += [np.full(rows.shape[1], len(rows)), rows.sum(axis=0), (rows**2).sum(axis=0)]
+
+    def guiding(self, network: Frozen) -> Frozen:
+        if not self.needed:
+            return network
+        count = max(self._sums[0, 0], 1)
+        _, mean, square = self._sums / count
+        variance = square - mean**2
+        # A feature that was never on is rarer than one that was on once.
+        precision = 1 / np.where(variance > 1e-12, variance, 0.5 / count)
+
+        def guide(observations: np.ndarray, legal: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            offsets = observations.reshape(len(observations), -1) - mean
+            # Below 0, so that a walker that has reached a goal is never outdone.
+            values = -_SMALL / (1 + np.sqrt(offsets**2 @ precision))
+            return network(observations, legal)[0], values
+
+        return guide
 
 
 class TaskActor(Stateful):
@@ -61,11 +106,8 @@ class TaskActor(Stateful):
                     env = self._tasks.envs[task]
                     self._searches[task] = GuidedSearch(env, in_search, settings, self._tasks.dt)
                 prior, values = guide(roots)
-                in_search.network = (
-                    self._novelty.guiding(network)
-                    if self._novelty.needed
-                    else self._with_value_noise(network)
-                )
+                guiding = self._novelty.guiding if self._novelty.needed else self._with_value_noise
+                in_search.network = guiding(network)
                 found = self._searches[task].plan(roots, prior, rng)
                 block.write(row, slots, observation=roots.observs, legal=guide.form.legal(roots))
                 block.write(row, slots, prior=prior, values=values, task=task, seat=0)
@@ -100,7 +142,7 @@ class TaskActor(Stateful):
         measures = block.measures(self._tasks.form, whole, returns)
         self._value_error = float(np.abs(returns - block["values"]).mean())
         everywhere = np.ones(returns.shape, bool)
-        finished: list[Episode] = []
+        finished = []
         for row, ended in enumerate(block["terminated"] | block["truncated"]):
             self._totals.add(block["rewards"][row], measures[row], everywhere[row])
             for slot in np.flatnonzero(ended).tolist():

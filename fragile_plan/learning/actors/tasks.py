@@ -18,18 +18,12 @@ _MOST_DECISIONS = 1000
 
 
 class Tasks:
-    """Environments with the same observations and actions.
-
-    Attributes:
-        form: The form of their policies.
-        dt: Simulator steps between decisions.
-        limits: (n_tasks,) the steps after which an episode is cut off.
-    """
+    """Environments with the same observations and actions."""
 
     def __init__(self, envs: Sequence[Environment], settings: TrainingSettings) -> None:
         self.envs, first = list(envs), envs[0]
         self.form = policy_form(first.action_space, first.name)
-        self.dt = settings.dt or first.default_dt
+        self.dt = settings.dt or first.default_dt  # Simulator steps between decisions.
         shapes = [env.reset(1, seed=0).observs.shape[1:] for env in envs]
         self.observation_shape = shapes[0]
         for env, shape in zip(envs, shapes, strict=True):
@@ -39,13 +33,9 @@ class Tasks:
                     f"{first.name} has {shapes[0]} and {first.action_space}. One network needs "
                     "the same in every task."
                 )
-        given = settings.max_episode_steps
-        self.limits = np.array(
-            [
-                min(filter(None, (env.max_episode_steps, given)), default=_MOST_DECISIONS * self.dt)
-                for env in envs
-            ]
-        )
+        given, most = settings.max_episode_steps, _MOST_DECISIONS * self.dt
+        limits = [min(filter(None, (env.max_episode_steps, given)), default=most) for env in envs]
+        self.limits = np.array(limits)  # (n_tasks,) the steps after which an episode is cut off.
 
     def encode(self, observation: Any) -> np.ndarray:
         """Return an observation of the user's own environment as the walkers have it."""
@@ -88,7 +78,6 @@ class Episodes(Stateful):
         self._states: dict[int, StatesEnv] = {}
 
     def start(self, slot: int, task: int, seed: int) -> None:
-        """Begin an episode."""
         env = self._tasks.envs[task]
         first = env.first_walker(seed)
         if task not in self._states:

@@ -188,7 +188,6 @@ class Curriculum(Stateful):
         return {"n_tasks": self.n_tasks, "tasks": list(self.tasks)} | self._options
 
     def _arguments(self) -> dict[str, Any]:
-        """Return the keywords that build this curriculum again."""
         return self._settings()
 
     def _export(self) -> dict[str, Any]:

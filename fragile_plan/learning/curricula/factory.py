@@ -8,11 +8,7 @@ from typing import Any
 from fragile_plan.checks import check_choice, check_option_names
 from fragile_plan.errors import FileFormatError, InvalidValueError
 from fragile_plan.files.container import PathLike, atomic_write
-from fragile_plan.learning.curricula.base import (
-    Curriculum,
-    SequentialCurriculum,
-    UniformCurriculum,
-)
+from fragile_plan.learning.curricula.base import Curriculum, SequentialCurriculum, UniformCurriculum
 from fragile_plan.learning.curricula.level_replay import PrioritizedLevelReplay
 from fragile_plan.learning.curricula.progress import LearningProgress, OMNICurriculum
 
@@ -33,7 +29,6 @@ def make_curriculum(n_tasks: int, strategy: str = "uniform", **options: Any) -> 
 
 
 def choose_curriculum(given: Any, task_names: list[Any], seed: int) -> Curriculum:
-    """Return the user's curriculum if it fits the tasks, or the one that ``given`` names."""
     n_tasks = len(task_names)
     if given is None or isinstance(given, str):
         strategy = "uniform" if given is None else given
@@ -47,7 +42,6 @@ def choose_curriculum(given: Any, task_names: list[Any], seed: int) -> Curriculu
 
 
 def curriculum_recipe(curriculum: Curriculum) -> dict[str, Any] | None:
-    """Return the keywords from which ``make_curriculum`` builds its like, if it can."""
     for strategy, kind in STRATEGIES.items():
         if type(curriculum) is kind:
             return {"strategy": strategy} | curriculum._arguments()

@@ -102,8 +102,9 @@ class PrioritizedLevelReplay(Curriculum):
         self._staleness += 1
         self._staleness[task_idx] = 0
 
-    def _transform(self, name: str, values: np.ndarray, temperature: float) -> np.ndarray:
-        """Return a distribution over the seen tasks, whose ``values`` these are."""
+    def _transform(self, values: np.ndarray, by: str, at: str) -> np.ndarray:
+        """Return a distribution over the seen tasks' ``values``, as the two options named say."""
+        name, temperature = self._options[by], self._options[at]
         uniform = np.full(len(values), 1 / len(values))
         if name == "constant":
             return uniform
@@ -131,19 +132,14 @@ class PrioritizedLevelReplay(Curriculum):
         return min(limit, self._options["replay_prob"])
 
     def _weights(self) -> np.ndarray:
-        options, seen = self._options, self._score_steps > 0
+        seen = self._score_steps > 0
         replay = self._replay_chance(seen.mean())
         weights = np.full(self.n_tasks, (1 - replay) / max((~seen).sum(), 1))
         if seen.any():
-            by_score = self._transform(
-                options["score_transform"], self._scores[seen], options["temperature"]
-            )
-            by_staleness = self._transform(
-                options["staleness_transform"],
-                self._staleness[seen],
-                options["staleness_temperature"],
-            )
-            stale = options["staleness_coef"]
+            scores, ages = self._scores[seen], self._staleness[seen]
+            by_score = self._transform(scores, "score_transform", "temperature")
+            by_staleness = self._transform(ages, "staleness_transform", "staleness_temperature")
+            stale = self._options["staleness_coef"]
             weights[seen] = replay * ((1 - stale) * by_score + stale * by_staleness)
         return weights
 

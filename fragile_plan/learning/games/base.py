@@ -71,14 +71,8 @@ class Game(ABC):
 
     def _legal_actions(self, states: np.ndarray, actions: Any) -> np.ndarray:
         """Return ``actions`` as (n,) int64, refusing an illegal one."""
-        moves = check_array(
-            "actions",
-            actions,
-            (len(states),),
-            dtype=np.int64,
-            minimum=0,
-            maximum=self.n_actions - 1,
-        )
+        shape, last = (len(states),), self.n_actions - 1
+        moves = check_array("actions", actions, shape, dtype=np.int64, minimum=0, maximum=last)
         allowed = self.legal(states)[np.arange(len(states)), moves]
         if not allowed.all():
             game = int(allowed.argmin())

@@ -26,10 +26,8 @@ class MatrixGame(Game):
         self.payoffs = check_array("payoffs", payoffs, (2, 2), minimum=-1, maximum=1)
 
     def start(self, n_games: int = 1) -> np.ndarray:
-        # The third column is the seat to move.
-        return np.tile(
-            np.array([_NOT_YET, _NOT_YET, 0], np.int8), (check_int("n_games", n_games), 1)
-        )
+        opening = np.array([_NOT_YET, _NOT_YET, 0], np.int8)  # The third is the seat to move.
+        return np.tile(opening, (check_int("n_games", n_games), 1))
 
     def seats(self, states: np.ndarray) -> np.ndarray:
         return states[:, 2].astype(np.int64)

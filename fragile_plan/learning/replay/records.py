@@ -78,7 +78,6 @@ class Batch:
 
 
 def named_fields(record: Any) -> Mapping[str, Any] | None:
-    """Return the fields of a mapping, a named tuple or a batch, and None for anything else."""
     if isinstance(record, Batch):
         return record.fields
     if isinstance(record, tuple) and hasattr(record, "_fields"):

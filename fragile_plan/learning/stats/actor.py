@@ -11,17 +11,8 @@ from fragile_plan.errors import InvalidValueError
 from fragile_plan.learning.arrays import check_array
 from fragile_plan.learning.stats.stats import Stats
 
-_FIELDS = (
-    "terminated",
-    "truncated",
-    "played",
-    "rewards",
-    "values",
-    "sims",
-    "n_leaves",
-    "seat_rewards",
-    "joint_actions",
-)
+_PER_SEAT = ("seat_rewards", "joint_actions")
+_FIELDS = ("terminated", "truncated", "played", "rewards", "values", "sims", "n_leaves", *_PER_SEAT)
 
 
 def chunk_stats(chunk: Mapping[str, Any], n_new: int, stats: Stats) -> None:
@@ -82,11 +73,8 @@ def _checked(chunk: Mapping[str, Any]) -> dict[str, np.ndarray]:
     shape = np.shape(chunk.get("terminated", ()))
     if len(shape) != 2:
         raise InvalidValueError("A chunk needs 'terminated', of shape (time, environments).")
-    per_seat = ("seat_rewards", "joint_actions")
-    return {
-        name: check_array(name, values, (*shape, 2) if name in per_seat else shape)
-        for name, values in chunk.items()
-    }
+    shapes = dict.fromkeys(_PER_SEAT, (*shape, 2))
+    return {name: check_array(name, chunk[name], shapes.get(name, shape)) for name in chunk}
 
 
 def _correlation(a: np.ndarray, b: np.ndarray) -> float:

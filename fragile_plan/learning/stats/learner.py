@@ -58,7 +58,6 @@ def gaussian_stats(
 
 
 def update_stats(gradient: Any, change: Any, stats: Stats) -> None:
-    """Log the gradient and the change of the parameters, both flat tensors."""
     stats.max("grad.max", gradient.abs().max())
     stats.max("grad.std", gradient.square().mean().sqrt())
     stats.max("grad.norm", gradient.norm())

@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 from fragile_plan.errors import import_extra
@@ -36,14 +37,10 @@ class TensorBoardSink:
     """
 
     def __init__(self, folder: PathLike, step_name: str = "count.learner-steps") -> None:
-        self._events, self._summaries, writers = (
-            import_extra(f"tensorboard.{module}", "learn", "TensorBoardSink")
-            for module in (
-                "compat.proto.event_pb2",
-                "compat.proto.summary_pb2",
-                "summary.writer.event_file_writer",
-            )
-        )
+        load = partial(import_extra, extra="learn", purpose="TensorBoardSink")
+        self._events = load("tensorboard.compat.proto.event_pb2")
+        self._summaries = load("tensorboard.compat.proto.summary_pb2")
+        writers = load("tensorboard.summary.writer.event_file_writer")
         self._writer = writers.EventFileWriter(str(Path(folder).expanduser()))
         self._step_name = step_name
         self._step = -1
@@ -51,9 +48,8 @@ class TensorBoardSink:
     def add_scalar(self, name: str, value: float, step: int) -> None:
         """Write one number, as a ``CurriculumObserver`` asks."""
         summary = self._summaries.Summary(value=[{"tag": name, "simple_value": value}])
-        self._writer.add_event(
-            self._events.Event(wall_time=time.time(), step=step, summary=summary)
-        )
+        event = self._events.Event(wall_time=time.time(), step=step, summary=summary)
+        self._writer.add_event(event)
 
     def __call__(self, values: Mapping[str, float]) -> None:
         self._step = int(values.get(self._step_name, self._step + 1))

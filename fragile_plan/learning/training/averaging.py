@@ -28,12 +28,10 @@ class RunningAverage(Stateful):
 
     @property
     def network(self) -> Frozen:
-        """The network with the averaged parameters."""
         self._network = self._network or self._freeze(self._params)
         return self._network
 
     def add(self, params: Params) -> None:
-        """Take in the parameters after one more round."""
         self._count += 1
         averaged = {
             name: np.asarray(old + _RECENCY / self._count * (params[name] - old), old.dtype)

@@ -2,8 +2,9 @@
 
 import contextlib
 import copy
+import math
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -18,10 +19,90 @@ from fragile_plan.learning.network import (
     checked_outputs,
     module_inputs,
 )
+from fragile_plan.learning.replay.records import named_fields
 from fragile_plan.learning.stateful import Commit, Stateful
 from fragile_plan.learning.stats import learner as report
 from fragile_plan.learning.stats.stats import Stats
-from fragile_plan.learning.training.losses import CheckedBatch, checked_batch, cross_entropy
+
+_HALF_LOG_TWO_PI = math.log(2 * math.pi) / 2
+
+
+class CheckedBatch(NamedTuple):
+    """A batch that has been checked: float32 arrays, and a bool mask."""
+
+    observation: np.ndarray
+    legal: np.ndarray
+    target: np.ndarray
+    value_target: np.ndarray
+    weights: np.ndarray
+    prior: np.ndarray | None
+
+
+def checked_batch(batch: Any, weights: Any) -> CheckedBatch:
+    fields = _fields_of(batch)
+    legal = check_array("legal", fields["legal"], dtype=bool)
+    if legal.ndim != 2 or not legal.size:
+        raise InvalidValueError(f"legal has shape {legal.shape}: use (records, actions).")
+    n, k = legal.shape
+    target = check_array("target", fields["target"], dtype=np.float32)
+    if target.shape == (n, 2, k):
+        check_array("The target's deviation", target[:, 1], minimum=0)
+    else:
+        _check_probabilities(target, legal)
+    observation = check_array("observation", fields["observation"], dtype=np.float32)
+    if observation.shape[:1] != (n,):
+        raise InvalidValueError(f"observation has shape {observation.shape}: give {n} rows.")
+    prior, weights = fields.get("prior"), np.ones(n) if weights is None else weights
+    return CheckedBatch(
+        observation,
+        legal,
+        target,
+        check_array("value_target", fields["value_target"], (n,), dtype=np.float32),
+        check_array("weights", weights, (n,), dtype=np.float32, minimum=0),
+        None if prior is None else check_array("prior", prior, target.shape, dtype=np.float32),
+    )
+
+
+def _fields_of(batch: Any) -> Any:
+    fields = named_fields(batch)
+    if fields is None and isinstance(batch, list | tuple) and batch:
+        rows = [named_fields(record) or {} for record in batch]
+        fields = {name: [row.get(name) for row in rows] for name in rows[0]}
+    for name in ("observation", "legal", "target", "value_target"):
+        if name not in (fields or ()):
+            raise InvalidValueError(f"The batch has no {name!r}: pass DecisionRecords.")
+    return fields
+
+
+def _check_probabilities(target: np.ndarray, legal: np.ndarray) -> None:
+    if target.shape != legal.shape:
+        raise InvalidValueError(f"target has shape {target.shape}, but legal has {legal.shape}.")
+    faults = {
+        "has no legal action": ~legal.any(axis=1),
+        "puts target mass on an illegal action": ((target != 0) & ~legal).any(axis=1),
+        "has a target that is not a distribution": (target < 0).any(axis=1)
+        | (np.abs(target.sum(axis=1) - 1) > 1e-3),
+    }
+    for fault, rows in faults.items():
+        if rows.any():
+            row = int(rows.argmax())
+            raise InvalidValueError(
+                f"Record {row} {fault}: target={target[row]}, legal={legal[row]}."
+            )
+
+
+def cross_entropy(policy: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
+    """Return each record's expected -ln p under the target, (n,)."""
+    if policy.shape != target.shape:
+        raise InvalidValueError(
+            f"The network's policy has shape {tuple(policy.shape)}, but the targets have "
+            f"{tuple(target.shape)}: one is for discrete actions and the other is not."
+        )
+    if policy.ndim == 2:
+        return -(target * torch.where(target > 0, policy, 0.0)).sum(-1)
+    means, log_stds = policy.unbind(1)
+    squared_error = (target[:, 0] - means).square() + target[:, 1].square()
+    return (squared_error * torch.exp(-2 * log_stds) / 2 + log_stds + _HALF_LOG_TWO_PI).sum(-1)
 
 
 class Learner(Stateful):
@@ -65,9 +146,8 @@ class Learner(Stateful):
             raise InvalidValueError("LBFGS needs the same batch at every step: use Adam or SGD.")
         self.value_coef = check_float("value_coef", value_coef, 0)
         self.stats_interval = check_int("stats_interval", stats_interval)
-        self.device = choose_device(
-            device, stats is not None or isinstance(network, PolicyValueNetwork)
-        )
+        needs_float64 = stats is not None or isinstance(network, PolicyValueNetwork)
+        self.device = choose_device(device, needs_float64)
         self.precision = _choose_precision(precision, self.device)
         self.network, self.optimizer, self.stats = network.to(self.device), optimizer, stats
         if optimizer.state:  # Loading moves its moments to where the parameters now are.
@@ -200,7 +280,6 @@ class Learner(Stateful):
 
 
 def choose_device(device: Any, needs_float64: bool) -> torch.device:
-    """Return the device that the user named, or else CUDA if there is one and the CPU if not."""
     if device is None:
         device = "cuda" if torch.cuda.is_available() else "cpu"
     try:

@@ -68,11 +68,8 @@ class NoiseScales(Stateful):
                 "size."
             )
         by_kind = zip(_KINDS, np.stack(gradients, axis=1), strict=True)
-        return {
-            kind: noise_scale_components(rows, size)
-            for kind, rows in by_kind
-            if np.isfinite(rows).all()
-        }
+        finite = ((kind, rows) for kind, rows in by_kind if np.isfinite(rows).all())
+        return {kind: noise_scale_components(rows, size) for kind, rows in finite}
 
     def _settings(self) -> dict[str, Any]:
         return {"interval": self.interval}
