@@ -1,28 +1,16 @@
 """Minimising a function with a swarm. Test functions are in ``fragile_plan.optimize.functions``."""
 
-from fragile_plan.optimize.api import minimize, scipy_method
-from fragile_plan.optimize.mapper import FunctionMapper
-from fragile_plan.optimize.models import (
-    AxisModel,
-    CMAModel,
-    DifferenceModel,
-    ESModel,
-    HoppingModel,
-    LangevinModel,
-    PortfolioModel,
-)
-from fragile_plan.optimize.wrapper import MinimizerWrapper
+from fragile_plan import _aliases
+from fragile_plan.optimize.api import minimize as minimize
+from fragile_plan.optimize.api import scipy_method as scipy_method
+from fragile_plan.optimize.mapper import FunctionMapper as FunctionMapper
+from fragile_plan.optimize.models import AxisModel as AxisModel
+from fragile_plan.optimize.models import CMAModel as CMAModel
+from fragile_plan.optimize.models import DifferenceModel as DifferenceModel
+from fragile_plan.optimize.models import ESModel as ESModel
+from fragile_plan.optimize.models import HoppingModel as HoppingModel
+from fragile_plan.optimize.models import LangevinModel as LangevinModel
+from fragile_plan.optimize.models import PortfolioModel as PortfolioModel
+from fragile_plan.optimize.wrapper import MinimizerWrapper as MinimizerWrapper
 
-__all__ = [
-    "AxisModel",
-    "CMAModel",
-    "DifferenceModel",
-    "ESModel",
-    "FunctionMapper",
-    "HoppingModel",
-    "LangevinModel",
-    "MinimizerWrapper",
-    "PortfolioModel",
-    "minimize",
-    "scipy_method",
-]
+__all__ = _aliases.public_names(globals())

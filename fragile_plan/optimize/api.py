@@ -127,7 +127,6 @@ def minimize(
 
 
 def _bounds_for(bounds: Any, x0: Any) -> Bounds:
-    """Return the bounds, with one for all axes spread over those of ``x0``."""
     if bounds is None and x0 is None:
         raise InvalidValueError("bounds=None: give (low, high) pairs, or an x0 to search around.")
     box = Bounds() if bounds is None else as_bounds(bounds)
@@ -138,7 +137,6 @@ def _bounds_for(bounds: Any, x0: Any) -> Bounds:
 
 
 def _watcher(callback: Callable[..., Any]) -> Callable[[FunctionMapper], bool]:
-    """Return a swarm's callback that calls one written for SciPy."""
     try:
         names = list(inspect.signature(checks.check_callable("callback", callback)).parameters)
     except ValueError as error:  # Some built-in functions have no signature.
@@ -163,7 +161,6 @@ def _watcher(callback: Callable[..., Any]) -> Callable[[FunctionMapper], bool]:
 
 
 def optimize_result(mapper: FunctionMapper, reason: str) -> OptimizeResult:
-    """Return what ``mapper`` has found, having stopped for ``reason``, in SciPy's form."""
     (x, measured, error), problem = mapper.search.record(), mapper.search.problem
     feasible, target = not violations(measured[None, 1:])[0], mapper.settings.reward_limit
     reached = target is not None and mapper.best_reward <= target

@@ -1,20 +1,78 @@
-"""What a minimisation has spent, the answers that it has paid for, and the best of them."""
+"""Getting a function's answers, and keeping count of them: their cost, and the best."""
 
 import itertools
 import math
 from hashlib import blake2b
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from fragile_plan.envs.base import Environment
 from fragile_plan.envs.constraints import violations
+from fragile_plan.envs.function import Function, as_numbers
 from fragile_plan.errors import InvalidValueError
 from fragile_plan.optimize.searches.base import INFEASIBLE, ROUNDING, Scene
-from fragile_plan.optimize.trials import Answers
+from fragile_plan.states import StatesEnv, StatesModel
 
 # More than the logarithm of any float's reciprocal, so that the sum is positive.
 _LOG_OFFSET = 750.0
 _STORED = ("n_samples", "n_nonfinite", "progress_at", "issued", "merit", "point", "measured")
+
+
+class Answers(NamedTuple):
+    """What the function gives at some points, (n, D)."""
+
+    points: np.ndarray
+    # (n, 1 + m) the value, and then the constraints, which are met at or below 0.
+    measured: np.ndarray
+    gradients: np.ndarray | None = None  # (n, D), if the function has them.
+
+
+def evaluate(
+    env: Environment, points: np.ndarray, walkers: StatesEnv, allowance: float
+) -> tuple[Answers, int]:
+    """Return what ``env`` gives at ``points``, and its calls, at most ``allowance``."""
+    n = len(points)
+    if isinstance(env, Function) and type(env).step is Function.step:
+        # The same as below, without building containers.
+        values, gradients = env.evaluate(points)
+        return Answers(points, env.constraints.beside(values, points), gradients), n
+    origins = walkers.take(np.arange(n) % walkers.n)
+    moves = StatesModel(
+        n, actions=points - origins.states, points=points, allowances=np.full(n, allowance / n)
+    )
+    outcome = env.step(moves, origins)
+    calls = int(outcome.get("n_steps", np.ones(n)).sum())
+    outcome = env.checked(outcome, n)
+    measured = outcome.get("measured", np.where(outcome.oobs, np.nan, outcome.rewards)[:, None])
+    return Answers(outcome.states, measured, outcome.get("gradients")), calls
+
+
+def checked_answers(
+    function: Function, points: Any, values: Any, gradients: Any = None, columns: Any = None
+) -> Answers:
+    try:
+        array = np.array(points, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise InvalidValueError(f"points={points!r:.80}: pass an array of numbers.") from error
+    if array.shape == function.shape:
+        array = array[None]
+    if array.shape[1:] != function.shape:
+        raise InvalidValueError(
+            f"points has shape {array.shape}: pass one row of shape {function.shape} for each."
+        )
+    # Rounding, to float32 for example, may have pushed a point just over a bound.
+    inside, n = function.bounds.clip(array), len(array)
+    if not (np.isfinite(array).all() and np.allclose(array, inside, rtol=1e-6, atol=0)):
+        raise InvalidValueError(f"points={points!r:.80}: pass points within {function.bounds}.")
+    values = as_numbers(values, (n,), "For its values, the caller")
+    measured = function.constraints.beside(values, inside)
+    if gradients is not None:
+        gradients = as_numbers(gradients, array.shape, "For its gradients, the caller")
+    if columns is not None and n and (size := np.array(columns, dtype=object).size):
+        columns = as_numbers(columns, (n, size // n or 1), "For its constraint_values, the caller")
+        measured = np.hstack([measured, columns])
+    return Answers(inside, measured, gradients)
 
 
 def _as_bytes(rows: np.ndarray) -> list[bytes]:
@@ -22,20 +80,16 @@ def _as_bytes(rows: np.ndarray) -> list[bytes]:
 
 
 class Ledger:
-    """Counts, ranks and remembers answers. Unless ``repeatable``, every try is a new question.
-
-    Attributes:
-        n_samples, n_nonfinite: Evaluations, and those that gave NaN or an infinity.
-        progress_at: ``n_samples`` when there was last any progress.
-        point, measured, merit: The best single answer, and the number that it ranks by.
-        answers: By key, the bytes of a merit, a value, the constraints and any gradient.
-    """
+    """Counts, ranks and remembers answers. Unless ``repeatable``, every try is a new question."""
 
     def __init__(self, scene: Scene, start: np.ndarray, repeatable: bool) -> None:
-        self._scene, self.repeatable, self.merit = scene, repeatable, math.inf
+        self._scene, self.repeatable = scene, repeatable
+        # The best single answer, and the number that it ranks by.
         self.point, self.measured = start.copy(), np.array([scene.sign * math.inf])
-        self.n_samples = self.n_nonfinite = self.progress_at = self.issued = 0
-        self.answers: dict[bytes, bytes] = {}
+        self.merit = math.inf
+        self.n_samples = self.n_nonfinite = self.issued = 0
+        self.progress_at = 0  # `n_samples` when there was last any progress.
+        self.answers: dict[bytes, bytes] = {}  # A merit, a value, the constraints and any gradient.
 
     def keys(self, points: np.ndarray) -> list[bytes]:
         """Return 8 bytes for each of ``points``, (n, D). Two share them with a chance of 2^-64."""
@@ -66,9 +120,8 @@ class Ledger:
             self.point, self.measured = told.points[row].copy(), measured[row].copy()
             self.merit = merit
         slopes = [] if told.gradients is None else [told.gradients.reshape(len(merits), -1)]
-        if (rows := np.concatenate([merits[:, None], measured, *slopes], 1)).shape[
-            1
-        ] == self._width():
+        rows = np.concatenate([merits[:, None], measured, *slopes], axis=1)
+        if rows.shape[1] == self._width():
             self.answers.update(zip(keys, _as_bytes(rows), strict=True))
         return merits
 
@@ -101,7 +154,6 @@ class Ledger:
             self.answers = dict(itertools.islice(self.answers.items(), count - kept, None))
 
     def state_dict(self) -> dict[str, Any]:
-        """Return the counts, the best answer, and the keys and numbers of all that are kept."""
         keys, numbers = (b"".join(part) for part in (self.answers, self.answers.values()))
         memory = {"keys": np.frombuffer(keys, np.uint64), "numbers": np.frombuffer(numbers)}
         return {name: getattr(self, name) for name in _STORED} | memory

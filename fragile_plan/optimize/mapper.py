@@ -1,25 +1,83 @@
-"""The swarm that minimises a function."""
+"""The swarm that minimises a function, or hands its points to evaluators that the caller runs."""
 
 from collections.abc import Callable
 from typing import Any, ClassVar, Self, Unpack
 
 import numpy as np
 
+from fragile_plan._aliases import forwarded
 from fragile_plan.checks import check_float, check_int
 from fragile_plan.envs.function import Function
 from fragile_plan.errors import InvalidValueError
-from fragile_plan.optimize.asking import AskingSearch
-from fragile_plan.optimize.niches import distinct
+from fragile_plan.optimize.ledger import checked_answers
+from fragile_plan.optimize.points import LONGEST_DROUGHT, PointSearch
 from fragile_plan.optimize.problem import Problem
-from fragile_plan.optimize.searches.base import SAME_PLACE
-from fragile_plan.optimize.trials import checked_answers
+from fragile_plan.optimize.searches.base import SAME_PLACE, Scene
 from fragile_plan.runs.result import Result
 from fragile_plan.runs.settings import Options, Stops
 from fragile_plan.search.swarm import Swarm
 
+# An epoch stops waiting for a point once this many others have come back for each that is out.
+# Its value is still welcome later.
+_OVERDUE = 10
 _ABOUT_PATHS = ("max_steps", "critic", "accumulate_rewards")
 # Where a function's options have other defaults than a simulator's.
 DEFAULTS: Any = {"minimize": True, "accumulate_rewards": False, "patience": None}
+
+
+class AskingSearch(PointSearch):
+    """A ``PointSearch`` that hands its points out. While an epoch waits, it gives spare ones."""
+
+    def ask(self, count: int | None, run_step: Callable[[], None]) -> np.ndarray:
+        """Return all the points that are awaited, or ``count`` that nobody has been given."""
+        while self.propose(count or 0) == 0:
+            if self.drought >= LONGEST_DROUGHT and not self.is_exhausted():
+                raise InvalidValueError("No new point lies in the domain: widen it.")
+            if self.is_exhausted():
+                break
+            run_step()
+        given = {key: self.trials[row].copy() for key, row in self.awaited.items()}
+        if count is not None:
+            unsent = [key for key in given if key not in self.out]
+            given = {key: given[key] for key in unsent[:count]}
+            given |= self.fresh_points(count - len(given), self.awaited)
+        self.out |= given
+        return np.array(list(given.values())).reshape(len(given), *self.function.shape)
+
+    def tell(self, points: Any, values: Any, gradients: Any, columns: Any) -> bool:
+        """Take in answers. Return whether the epoch has now waited for all that it will get."""
+        told = checked_answers(self.function, points, values, gradients, columns)
+        if (gradients is None) != (self.function.jac is None):
+            raise InvalidValueError("Tell gradients if, and only if, the Function has a jac.")
+        if not len(told.points):
+            return False
+        waited = bool(self.awaited)
+        self.take(told, self._keys_of(told.points), len(told.points))
+        if self.out.keys() >= self.awaited.keys() and self.passed > _OVERDUE * (len(self.out) + 1):
+            self.awaited.clear()
+        return waited and not self.awaited
+
+    def _keys_of(self, points: np.ndarray) -> list[bytes]:
+        """Return the keys under which ``points``, (n, D), were given out, or else their own.
+
+        A point may come back rounded, to float32 or to a few decimals of the box. And if just as
+        many are left over as are out, they are taken for those, repaired.
+        """
+        keys, out = self.ledger.keys(points), self.out.copy()
+        rows = [row for row, key in enumerate(keys) if out.pop(key, None) is None]
+        if not (rows and out):
+            return keys
+        names, asked = list(out), np.array(list(out.values())).reshape(len(out), -1)
+        box = self.scene.outward(self.scene.start_low + self.scene.width * [[0], [1]])
+        allowed = 1e-6 * np.abs(asked) + 1e-4 * np.ptp(box, axis=0).ravel() + 1e-300
+        free = np.ones(len(out), dtype=bool)
+        for limit in (1.0, np.inf)[: 1 + (len(rows) == len(out))]:
+            for row in rows.copy():
+                gaps = np.where(free, (abs(asked - points[row].ravel()) / allowed).max(1), np.inf)
+                if gaps[at := gaps.argmin()] < limit:
+                    keys[row], free[at] = names[at], False
+                    rows.remove(row)
+        return keys
 
 
 class FunctionMapper(Swarm):
@@ -47,6 +105,7 @@ class FunctionMapper(Swarm):
     _file_kind: ClassVar[str] = "FunctionMapper checkpoint"
     # The numbers that are remembered of the answers paid for: 2 MB of a checkpoint.
     _memory: ClassVar[int] = 2**18
+    n_nonfinite: int = forwarded("search.ledger.n_nonfinite", "Evaluations that were not finite.")
 
     def __init__(
         self,
@@ -88,11 +147,6 @@ class FunctionMapper(Swarm):
         """Build the ``Function`` too. ``function`` maps (n, D) to (n,), or is None for ``ask``."""
         env = Function(function, bounds, custom_domain_check, jac=jac, constraints=constraints)
         return cls(env, **options)
-
-    @property
-    def n_nonfinite(self) -> int:
-        """Evaluations that gave NaN or an infinity."""
-        return self.search.ledger.n_nonfinite
 
     @property
     def maxcv(self) -> float:
@@ -161,3 +215,22 @@ class FunctionMapper(Swarm):
 
     def _arguments(self) -> dict[str, Any]:
         return super()._arguments() | self._stated | {"x0": self.x0}
+
+
+def distinct(
+    scene: Scene, points: np.ndarray, values: np.ndarray, count: int, radius: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return, of the best point and ``points``, (n, d), those with no better one within ``radius``.
+
+    At most ``count`` are returned with their values, best first and as the user knows them.
+    """
+    kept: list[int] = []
+    points, values = np.vstack([scene.best, points]), np.append(scene.best_value, values)
+    order = values.argsort(kind="stable")[: np.count_nonzero(values < scene.ceiling)]
+    for rank, row in enumerate(order):
+        if len(kept) == count:
+            break
+        gaps = np.abs(points[order[:rank]] - points[row]) / scene.width
+        if not (gaps.max(axis=1) < radius).any():
+            kept.append(row)
+    return scene.outward(points[kept]), scene.sign * values[kept]

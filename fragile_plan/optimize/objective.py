@@ -40,11 +40,7 @@ def _compiled_loop(fun: Any, with_gradient: bool) -> Any:
 
 
 class Objective:
-    """Calls ``fun(x, *args)`` for each point of a batch, in compiled code for a Numba function.
-
-    Attributes:
-        deadline: The ``time.perf_counter()`` after which a batch is abandoned.
-    """
+    """Calls ``fun(x, *args)`` for each point of a batch, in compiled code for a Numba function."""
 
     _unfinished = np.empty(0)
 
@@ -52,7 +48,7 @@ class Objective:
         self.fun, self.args, self.with_gradient = fun, args, with_gradient
         self.__name__ = getattr(fun, "__name__", "fun")
         self.compiled: bool | None = None if is_jitted(fun) else False
-        self.deadline = math.inf
+        self.deadline = math.inf  # The ``time.perf_counter()`` after which a batch is abandoned.
 
     def __call__(self, points: np.ndarray) -> Any:
         values, gradients = np.empty(len(points)), np.empty(points.shape)
@@ -117,7 +113,6 @@ def as_function(
     vectorized: bool,
     constraints: Any = (),
 ) -> Function:
-    """Return the ``Function`` of an objective and a ``jac`` in SciPy's style."""
     if isinstance(jac, str) and jac in ("2-point", "3-point", "cs"):
         jac = None
     batch = _Bound(fun, args, True) if vectorized else Objective(fun, args, jac is True)

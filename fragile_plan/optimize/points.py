@@ -8,19 +8,19 @@ from typing import Any
 
 import numpy as np
 
+from fragile_plan._aliases import forwarded
 from fragile_plan.envs.base import Environment
 from fragile_plan.envs.constraints import violations
 from fragile_plan.envs.function import Function
 from fragile_plan.errors import InvalidValueError
-from fragile_plan.optimize.ledger import Ledger
+from fragile_plan.optimize.ledger import Answers, Ledger, checked_answers, evaluate
 from fragile_plan.optimize.models import AdaptiveModel
-from fragile_plan.optimize.niches import clone_but_spare_leaders
 from fragile_plan.optimize.objective import Objective
 from fragile_plan.optimize.problem import Problem
 from fragile_plan.optimize.searches.crowd import Crowd
-from fragile_plan.optimize.trials import Answers, checked_answers, evaluate
 from fragile_plan.optimize.wrapper import MinimizerWrapper
 from fragile_plan.population.tree import Tree
+from fragile_plan.population.walkers import Walkers
 from fragile_plan.runs.checkpoint import pack_population, unpack_population
 from fragile_plan.runs.settings import Settings
 from fragile_plan.search.epoch import Solver
@@ -40,19 +40,15 @@ _LEAST_MEMORY = 4096
 class PointSearch(Solver):
     """Tries points, and moves walkers to those worth holding. See ``FunctionMapper``.
 
-    Args:
-        memory: The most numbers to remember of the answers paid for.
-
-    Attributes:
-        trials: (n, D) the points of the epoch, once they are proposed.
-        awaited: By key, the rows of those that have yet to be evaluated.
-        out: By key, the points that a caller has been given and has not told.
-        passed: Answers that have come since the epoch last got one of its own.
-        drought: Epochs in a row that have evaluated nothing.
+    ``memory`` is the most numbers to remember of the answers paid for.
     """
 
-    drought: int
-    out: dict[bytes, np.ndarray]
+    trials: np.ndarray  # (n, D) the points of the epoch, once they are proposed.
+    awaited: dict[bytes, int]  # By key, the rows of those that have yet to be evaluated.
+    out: dict[bytes, np.ndarray]  # The points that a caller has been given and has not told.
+    passed: int  # Answers that have come since the epoch last got one of its own.
+    drought: int  # Epochs in a row that have evaluated nothing.
+    n_samples = forwarded("ledger.n_samples", settable=True)
     _placed: bool
 
     def __init__(
@@ -62,14 +58,6 @@ class PointSearch(Solver):
         self.function, self.x0, self.n_walkers = problem.function, problem.x0, problem.n_walkers
         self.model = problem.make_model(model, env)
         self.walkers, self.tree = make_walkers(settings), Tree()
-
-    @property
-    def n_samples(self) -> int:
-        return self.ledger.n_samples
-
-    @n_samples.setter
-    def n_samples(self, n_samples: int) -> None:
-        self.ledger.n_samples = n_samples
 
     def propose(self, wanted: int = 0) -> int:
         """Choose the points to try, unless some are waiting. Return how many are to be paid for.
@@ -182,7 +170,6 @@ class PointSearch(Solver):
             scene.adopt(scene.inward(points[spare, None])[0], merits.item(spare))
 
     def _record(self) -> None:
-        """Look for a new best point, and move the walkers."""
         points, self.trials, scene, own = self.trials, self.trials[:0], self.scene, self._n_own
         merits, measured, gradients = self.ledger.recall(self._keys)
         budget = self._limits["max_samples"] or EVALS_PER_AXIS * scene.d
@@ -211,7 +198,6 @@ class PointSearch(Solver):
         self._placed = True
 
     def _clone(self) -> None:
-        """Score the walkers and clone, once they have moved enough to be worth it."""
         walkers, scene = self.walkers, self.scene
         if not scene.moved:
             return
@@ -262,7 +248,6 @@ class PointSearch(Solver):
         return left if left > 0 else math.inf
 
     def is_exhausted(self) -> bool:
-        """Whether every point of the box has been evaluated."""
         return self.ledger.repeatable and len(self.ledger.answers) >= self.scene.n_points
 
     def stop_reason(self, epoch: int) -> str | None:
@@ -335,3 +320,20 @@ class PointSearch(Solver):
         saved = state["search"]
         self.drought, self._placed = saved["drought"], saved["placed"]
         self._leaders = saved["leaders"]
+
+
+def clone_but_spare_leaders(walkers: Walkers, values: np.ndarray, key: int) -> np.ndarray:
+    """Balance ``walkers``, and return the indices of those that lead a niche.
+
+    Chance alone would soon empty every niche but one. A leader is over twice as far from any
+    better walker as is usual (Preuss, 2010); at most a quarter of the swarm leads, lowest
+    ``values``, (n,), first. With the distance term off, nobody does.
+    """
+    walkers.balance(key)
+    if not (walkers.niching and walkers.distance_scale):
+        return np.empty(0, dtype=np.intp)
+    placed = np.flatnonzero(values < math.inf)
+    distances = walkers.states.distances[placed]
+    rows = placed[distances * len(placed) > 2 * distances.sum()]
+    leaders = rows[values[rows].argsort(kind="stable")[: max(1, len(values) // 4)]]
+    return leaders[~walkers.states.will_clone[leaders]]

@@ -16,7 +16,7 @@ from fragile_plan.models.continuous import NormalContinuous
 from fragile_plan.optimize.models import AdaptiveModel, PortfolioModel, SearchModel
 from fragile_plan.optimize.searches.base import Scene
 from fragile_plan.optimize.searches.basins import Basins
-from fragile_plan.optimize.searches.noise import NoisyEvolution
+from fragile_plan.optimize.searches.evolution import NoisyEvolution
 from fragile_plan.optimize.wrapper import MinimizerWrapper
 from fragile_plan.runs.settings import Settings, Stops, warn_unused
 
@@ -57,7 +57,6 @@ class Problem:
         self.n_walkers = self.checked_count("n_walkers", settings.n_walkers or max(4, min(32, fit)))
 
     def new_scene(self) -> Scene:
-        """Return the searches' view of it, with nothing evaluated."""
         return Scene(
             *(self.function.bounds, self.x0, *self._axes),
             sign=1.0 if self._settings.minimize else -1.0,

@@ -146,7 +146,6 @@ class Space:
         return gradients.take(self.free, axis=1) * self.scale
 
     def clip(self, points: np.ndarray) -> np.ndarray:
-        """Return the nearest points within the bounds."""
         return np.minimum(np.maximum(points, self.low), self.high)
 
     def uniform(self, rng: np.random.Generator, count: int | None = None) -> np.ndarray:

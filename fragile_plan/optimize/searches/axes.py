@@ -50,7 +50,6 @@ def _choose(places: np.ndarray, rises: np.ndarray, count: int, chosen: np.ndarra
 def _insert(
     places: np.ndarray, rises: np.ndarray, count: int, chosen: np.ndarray, values: np.ndarray
 ) -> None:
-    """Add one sample to each line, keeping them sorted."""
     for axis in range(len(places)):
         i = count
         while i and places[axis, i - 1] > chosen[axis]:

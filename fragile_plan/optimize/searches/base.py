@@ -25,36 +25,23 @@ _STORED = ("best", "best_value", "spent", "moved", "minima", "depths", "n_constr
 class Scene(Space):
     """The problem and the swarm, in the coordinates in which searches work.
 
-    Args:
-        *axes: Those of ``Space``.
-        kept: The most minima to remember.
-
-    Attributes:
-        best, best_value: The best point so far, (d,), and its value.
-        spent, budget: Points tried so far, and in all if that is known.
-        batch: Populations are a multiple of this.
-        walkers: The swarm, whose rewards times ``sign`` are the values to minimise.
-        moved: Walkers moved since the swarm last cloned.
-        minima, depths: The best distinct minima reached, (k, d), and their values, best first.
-        n_constraints: How many columns the constraints have, once any have been seen.
-        measured: (n, 1 + m) the objective and those columns in the last round.
-        estimate: Under noise, the best point, (d,), its mean measurements and their error.
+    ``axes`` are the arguments of ``Space``, and ``kept`` is the most minima to remember.
     """
 
-    walkers: StatesEnv
+    walkers: StatesEnv  # Their rewards times `sign` are the values to minimise.
 
     def __init__(self, *axes: Any, sign: float, has_gradient: bool, batch: int, kept: int) -> None:
         super().__init__(*axes)
-        self.sign, self.has_gradient, self.batch, self._minima_kept = (
-            sign,
-            has_gradient,
-            batch,
-            kept,
-        )
+        self.sign, self.has_gradient, self._minima_kept = sign, has_gradient, kept
+        self.batch = batch  # Populations are a multiple of this.
         self.best, self.best_value = self.start_low + 0.5 * self.width, math.inf
-        self.spent, self.budget, self.moved, self.n_constraints = 0, math.inf, 0, 0
+        self.spent, self.budget = 0, math.inf  # Points tried so far, and in all if that is known.
+        self.moved = 0  # Walkers moved since the swarm last cloned.
+        # The best distinct minima reached, (k, d), and their values, best first.
         self.minima, self.depths = np.empty((0, self.d)), np.empty(0)
-        self.measured = np.empty((0, 1))
+        self.n_constraints = 0  # The constraints' columns, once any have been seen.
+        self.measured = np.empty((0, 1))  # The objective and those columns in the last round.
+        # Under noise, the best point, (d,), its mean measurements and their error.
         self.estimate: list[Any] | None = None
 
     @property
@@ -72,7 +59,6 @@ class Scene(Space):
         return self.inward(self.walkers.states)
 
     def move(self, rows: np.ndarray, points: np.ndarray, values: Any) -> None:
-        """Put the walkers ``rows`` at ``points``, (len(rows), d), which have ``values``."""
         self.walkers.states[rows] = self.walkers.observs[rows] = self.outward(points)
         self.walkers.rewards[rows] = self.sign * values
         self.walkers.oobs[rows] = False
@@ -96,11 +82,9 @@ class Scene(Space):
             self.minima, self.depths = np.vstack([self.minima[~near], point])[order], depths[order]
 
     def state_dict(self) -> dict[str, Any]:
-        """Return what changes during a run, apart from the walkers."""
         return {name: getattr(self, name) for name in _STORED}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Undo ``state_dict``."""
         vars(self).update({name: state[name] for name in _STORED})
 
 
@@ -108,22 +92,16 @@ class Search(ABC):
     """A way of searching. It plans a round of points, and learns from their values.
 
     A round may be longer than an epoch, so its points are asked for piece by piece.
-
-    Attributes:
-        reached: The best value that this search has reached by its own moves.
-        trials: (n, d) the round, unless ``points`` builds it piece by piece.
-        stored: The keys of its checkpoint, each read from the attribute of that name once that
-            is set. They are part of the file format: to rename one takes a migration.
-        parts: The searches that it is made of, by their stored names.
     """
 
-    reached = math.inf
-    trials: np.ndarray
+    reached = math.inf  # The best value that this search has reached by its own moves.
+    trials: np.ndarray  # (n, d) the round, unless ``points`` builds it piece by piece.
+    # The keys of its checkpoint, each read from the attribute of that name once that is set. They
+    # are part of the file format: to rename one takes a migration.
     stored: tuple[str, ...] = ()
-    parts: Mapping[str, "Search"] = {}
+    parts: Mapping[str, "Search"] = {}  # The searches that it is made of, by their stored names.
 
     def ready(self, scene: Scene) -> bool:
-        """Whether there is anything to try."""
         return True
 
     @abstractmethod
@@ -139,7 +117,6 @@ class Search(ABC):
         """Take the round's values, infinite where unknown. Return whether to give way."""
 
     def state_dict(self) -> dict[str, Any]:
-        """Return all that the search has learnt."""
         state = {key: getattr(self, key) for key in ("reached", *self.stored) if hasattr(self, key)}
         return state | {"searches": {name: part.state_dict() for name, part in self.parts.items()}}
 

@@ -8,12 +8,15 @@ import math
 from typing import Any
 
 import numpy as np
+from scipy.linalg.lapack import dpotrf, dtrtri
+from scipy.optimize import nnls
 
 from fragile_plan.envs.constraints import EQUALITY_TOLERANCE, equalities, violations
 from fragile_plan.optimize.searches.base import ROUNDING, STEPS_HOPED_FOR, Scene, Search
 from fragile_plan.optimize.searches.evolution import FULL_UP_TO
-from fragile_plan.optimize.searches.quadratic import best_step
 
+# The dual's residual is under this only if the limits contradict each other.
+_CONTRADICTION = 1e-13
 # The relative step of a finite difference.
 _DIFFERENCE = 3e-9
 # BFGS soon corrects a curvature that is too low, and slowly one that is too high, so directions
@@ -30,6 +33,44 @@ _RESTORATIONS = 6
 _FEW_AXES, _GOOD_MINIMA = 5, 4
 # Above this many axes a full curvature costs too much: without constraints, and with them.
 _MOST_AXES = (FULL_UP_TO, 1000)
+
+
+def best_step(
+    hessian: np.ndarray, gradient: np.ndarray, rows: np.ndarray, limits: np.ndarray
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """Minimise g.p + p.H.p / 2 where ``rows`` @ p <= ``limits``. Return p and the multipliers.
+
+    In the metric of H this is the nearest point of a polyhedron, whose dual is non-negative least
+    squares (Lawson and Hanson, 1974). ``rows`` is (k, d). None means that there is no such point,
+    or that ``hessian``, (d, d), is not positive definite.
+    """
+    factor, failed = dpotrf(hessian, lower=True)
+    if failed:
+        return None
+    inverse = dtrtri(factor, lower=True)[0]
+    free = -inverse.T @ (inverse @ gradient)
+    excess, normals = rows @ free - limits, rows @ inverse.T
+    norms = np.linalg.norm(normals, axis=1)
+    if not np.isfinite(excess + norms).all() or (excess[norms == 0] > 0).any():
+        return None
+    if (excess <= 0).all():
+        return free, np.zeros(len(rows))
+    norms[norms == 0] = 1.0
+    size = (excess / norms).max()
+    dual = np.vstack([-normals.T, excess / size]) / norms
+    target = np.append(np.zeros(len(free)), 1.0)
+    try:
+        weights = nnls(dual, target, maxiter=10 * len(rows))[0]
+    except (RuntimeError, ValueError):  # It cycled or overflowed: the limits are all but parallel.
+        return None
+    residual = 1.0 - dual[-1] @ weights
+    if residual < _CONTRADICTION:
+        return None
+    multipliers = weights * size / (residual * norms)
+    step, active = free - inverse.T @ (normals.T @ multipliers), weights > 0
+    # A long free step cancels in that sum, so land on the active limits again.
+    sizes, shortfall = np.linalg.norm(rows[active], axis=1), (limits - rows @ step)[active]
+    return step + np.linalg.lstsq(rows[active] / sizes[:, None], shortfall / sizes)[0], multipliers
 
 
 class Sqp(Search):
@@ -54,7 +95,6 @@ class Sqp(Search):
         return 0 < int(np.sum(scene.grain == 0)) <= _MOST_AXES[scene.n_constraints > 0]
 
     def finish(self, scene: Scene, converged: bool) -> None:
-        """Take the end of a descent."""
         self.phase, self.reached = "idle", min(self.reached, self.merit)
         scene.adopt(self.point, self.merit)
         if converged:
@@ -148,7 +188,6 @@ class Sqp(Search):
     def _solve(
         self, scene: Scene, gradient: np.ndarray, overshoot: float = 0.0
     ) -> tuple[np.ndarray, np.ndarray] | None:
-        """Return the model's best step and multipliers, if there is one."""
         columns, jacobian, here = self.row[1:], self.slopes[1:], self.point[self.axes]
         # Aim just inside an inequality, so that rounding does not leave the point outside.
         margin = 1e-15 * (np.abs(jacobian) @ np.abs(here / self.lengths))
