@@ -73,15 +73,8 @@ class ExpertIteration(Stateful):
 
     n_episodes: int = forwarded("_progress.n_episodes", "Episodes finished in training.")
     storage = forwarded("_actors.storage", "The ``CentralActorStorage``; on Ray, a client of it.")
-    _state_keys: ClassVar = {
-        "seed": "seed",
-        "trainer": "_trainer",
-        "crew": "_actors",
-        "average": "_average",
-        "curriculum": "curriculum",
-        "stats": "stats",
-        "progress": "_progress",
-    }
+    _stored = ("seed", "_trainer", "_actors", "_average", "curriculum", "stats", "_progress")
+    _keys: ClassVar = {"_actors": "crew"}
 
     def __init__(
         self,

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -32,7 +32,7 @@ class Stable(Stateful):
         seed: Fixes the draws.
     """
 
-    _state_keys: ClassVar = {"n_steps": "n_steps", "rng": "_rng"}
+    _stored = ("n_steps", "_rng")
 
     def __init__(
         self, params: Any, n_stabled: int = 128, stable_interval: int = 32, seed: int | None = None
@@ -141,7 +141,7 @@ def route(networks: Mapping[int, Callable[..., Any]], keys: np.ndarray, *batch: 
 class Field(Stateful):
     """Says when each slot is due a new opponent: after 1.5 to 2.5 games an environment."""
 
-    _state_keys: ClassVar = {"games": "_games"}
+    _stored = ("_games",)
 
     def __init__(self, n_fielded: int) -> None:
         self.n_fielded = check_int("n_fielded", n_fielded, minimum=0)
@@ -177,12 +177,7 @@ class League(Stateful):
         stats: Where each step logs the opponents' ages.
     """
 
-    _state_keys: ClassVar = {
-        "stable": "stable",
-        "field": "field",
-        "fielded": "_fielded",
-        "facing": "_facing",
-    }
+    _stored = ("stable", "field", "_fielded", "_facing")
 
     def __init__(
         self,

@@ -3,7 +3,7 @@
 import copy
 import time
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any
 
 from fragile_plan.checks import check_float, check_int
 from fragile_plan.learning.stateful import Commit, Stateful, assign
@@ -15,14 +15,7 @@ _HISTORY_POINTS = 1024
 class Progress(Stateful):
     """The counters of a run, and its reports so far."""
 
-    _state_keys: ClassVar = {
-        "n_rounds": "n_rounds",
-        "n_episodes": "n_episodes",
-        "episodes_asked": "episodes_asked",
-        "seconds": "seconds",
-        "n_reports": "_n_reports",
-        "stride": "_stride",
-    }
+    _stored = ("n_rounds", "n_episodes", "episodes_asked", "seconds", "_n_reports", "_stride")
 
     def __init__(self) -> None:
         # episodes_asked: Where the last ``max_episodes`` would have stopped, had rounds no length.

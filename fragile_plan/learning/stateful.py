@@ -17,9 +17,11 @@ Commit = Callable[[], None]
 class Stateful:
     """Gives ``state_dict`` and an all-or-nothing ``load_state_dict``."""
 
-    # Each key of the state, and the attribute that it holds: another ``Stateful``, a generator, a
-    # count, a float from 0, an array of fixed shape, or None for an absent part.
-    _state_keys: ClassVar[dict[str, str]] = {}
+    # The attributes that a state holds: another ``Stateful``, a generator, a count, a float from 0,
+    # an array of fixed shape, or None for an absent part.
+    _stored: ClassVar[tuple[str, ...]] = ()
+    # An attribute's key in files is its name, less any underscore, unless it has one here.
+    _keys: ClassVar[dict[str, str]] = {}
     # The type that saved states name, where that is not the class's own name.
     _stored_type: ClassVar[str | None] = None
     # The first turns a state of version 1 into one of version 2, and so on.
@@ -32,7 +34,7 @@ class Stateful:
         return {}
 
     def _export(self) -> dict[str, Any]:
-        """Return a copy of whatever changes and is not in ``_state_keys``."""
+        """Return a copy of whatever changes and is not in ``_stored``."""
         return {}
 
     def _stage(self, state: Mapping[str, Any]) -> Commit:
@@ -40,7 +42,8 @@ class Stateful:
         return assign(self)
 
     def _held(self) -> list[tuple[str, str, Any]]:
-        found = ((key, name, getattr(self, name)) for key, name in self._state_keys.items())
+        keys = {name: self._keys.get(name, name.lstrip("_")) for name in self._stored}
+        found = ((key, name, getattr(self, name)) for name, key in keys.items())
         return [row for row in found if row[2] is not None]
 
     def state_dict(self) -> dict[str, Any]:

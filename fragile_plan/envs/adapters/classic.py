@@ -56,9 +56,8 @@ class ClassicControl(CompiledEnvironment, Adapter):
         self._simulator = env.unwrapped
         self._task = task
         space, limit = self._simulator.action_space, time_limit_of(env)
-        super().__init__(
-            task.step, None, space, observe=task.observe, max_episode_steps=limit, name=name
-        )
+        step, observe = task
+        super().__init__(step, None, space, observe=observe, max_episode_steps=limit, name=name)
         self.observation_space = self._simulator.observation_space
 
     def _first_state(self, seed: int) -> np.ndarray:

@@ -34,9 +34,8 @@ _DATA = SCALARS | {np.ndarray, np.random.Generator}
 
 def roots_of(env: Any, stack: list[Any] | None = None) -> list[Any]:
     """Return where paths start: the layers, or those in ``stack``, then the wrappers that count."""
-    return (stack or layers.layers_of(env)) + [
-        layer for layer in layers.all_layers(env) if layers.only_counts(layer)
-    ]
+    counters = filter(layers.only_counts, layers.all_layers(env))
+    return [*(stack or layers.layers_of(env)), *counters]
 
 
 class Pins:

@@ -1,7 +1,6 @@
 """Playing a game against oneself and against the league."""
 
 from collections.abc import Callable
-from typing import ClassVar
 
 import numpy as np
 from gymnasium import spaces
@@ -28,7 +27,7 @@ class GameActor(Stateful):
     from its policy if replies are averaged.
     """
 
-    _state_keys: ClassVar = {"rng": "_rng", "n_rounds": "_n_rounds"}
+    _stored = ("_rng", "_n_rounds")
 
     def __init__(
         self, game: Game, freeze: Callable[[Params], Frozen], settings: TrainingSettings, seed: int

@@ -1,7 +1,7 @@
 """Who plays what, here or on Ray, and where the results are reported."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from fragile_plan.learning.storage import CentralActorStorage
 class ActorGroup(Stateful):
     """Hands out tasks or opponents, gathers the rounds played, and reports how they went."""
 
-    _state_keys: ClassVar = {"seed": "_seed"}
+    _stored = ("_seed",)
     # A ``CentralActorStorage``, or while Ray's actors run, a client of the remote one.
     storage: Any
     _stored_type = "Crew"

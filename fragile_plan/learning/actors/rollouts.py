@@ -1,6 +1,6 @@
 """What passes between the loop and its actors: an assignment one way, and a rollout back."""
 
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -87,7 +87,7 @@ class RolloutBuffer(dict[str, np.ndarray]):
 class EpisodeTotals(Stateful):
     """Merges the pieces of each slot's episode, which may span many rounds."""
 
-    _state_keys: ClassVar = {"totals": "_totals"}
+    _stored = ("_totals",)
     _stored_type = "Tally"
     # Columns: decisions, reward, the sums of the four measures, and their maxima.
     _SUMS, _MAXIMA = slice(2, 6), slice(6, 10)

@@ -30,7 +30,7 @@ class Novelty(Stateful):
     a swarm would blow up to full scale. It seeks observations unlike those so far instead.
     """
 
-    _state_keys: ClassVar = {"sums": "_sums", "heard": "_heard"}
+    _stored = ("_sums", "_heard")
 
     def __init__(self, observation_size: int) -> None:
         # Of the observations: count, sum and sum of squares.
@@ -74,13 +74,8 @@ class Novelty(Stateful):
 class TaskActor(Stateful):
     """Plays ``n_envs`` episodes side by side, ``chunk_length`` decisions a round."""
 
-    _state_keys: ClassVar = {
-        "episodes": "_episodes",
-        "tally": "_totals",
-        "novelty": "_novelty",
-        "rng": "_rng",
-        "value_error": "_value_error",
-    }
+    _stored = ("_episodes", "_totals", "_novelty", "_rng", "_value_error")
+    _keys: ClassVar = {"_totals": "tally"}
 
     def __init__(self, tasks: Tasks, settings: TrainingSettings, seed: int) -> None:
         self._tasks, self.settings = tasks, settings

@@ -68,7 +68,8 @@ class Outcome(NamedTuple):
 class Episodes(Stateful):
     """A fixed number of slots, each of which is idle or holds an episode of any task."""
 
-    _state_keys: ClassVar = {"tasks": "task_of", "steps": "_steps"}
+    _stored = ("task_of", "_steps")
+    _keys: ClassVar = {"task_of": "tasks"}
 
     def __init__(self, tasks: Tasks, n_slots: int) -> None:
         self._tasks = tasks

@@ -1,7 +1,7 @@
 """A ring of records, stored as one array for each field."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from fragile_plan.learning.stateful import Commit, Stateful, assign
 class RecordRing(Stateful):
     """Holds the latest ``capacity`` records. The first push fixes the fields and their shapes."""
 
-    _state_keys: ClassVar = {"pushed": "_pushed", "rng": "_rng"}
+    _stored = ("_pushed", "_rng")
 
     def __init__(self, capacity: int, seed: int | None = None) -> None:
         self.capacity = check_int("capacity", capacity)

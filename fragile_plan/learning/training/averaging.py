@@ -5,7 +5,7 @@ the newest policy drifts until it fails again. The average keeps what the rounds
 """
 
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +20,7 @@ _RECENCY = 8
 class RunningAverage(Stateful):
     """The polynomial-decay average of Shamir and Zhang (2013)."""
 
-    _state_keys: ClassVar = {"count": "_count"}
+    _stored = ("_count",)
     _network: Frozen | None = None
 
     def __init__(self, params: Params, freeze: Callable[[Params], Frozen]) -> None:

@@ -4,7 +4,7 @@ import contextlib
 import copy
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -124,7 +124,7 @@ class Learner(Stateful):
             it to the spread of the returns, so that the size of the rewards does not matter.
     """
 
-    _state_keys: ClassVar = {"n_steps": "n_steps"}
+    _stored = ("n_steps",)
     _annealed = ("value_coef",)
 
     def __init__(

@@ -1,7 +1,7 @@
 """Measuring the gradient noise scale while a learner trains."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -25,7 +25,7 @@ class NoiseScales(Stateful):
         interval: Calls of ``step`` between measurements.
     """
 
-    _state_keys: ClassVar = {"calls": "_calls"}
+    _stored = ("_calls",)
 
     def __init__(self, learner: "Learner", interval: int = 64) -> None:
         self.learner, self.interval = learner, check_int("interval", interval)

@@ -39,7 +39,8 @@ class ValueTargets(Stateful):
     at different times would seem to differ in value, and swarms would chase that difference.
     """
 
-    _state_keys: ClassVar = {"consequences": "_transitions", "n_new": "_n_new"}
+    _stored = ("_transitions", "_n_new")
+    _keys: ClassVar = {"_transitions": "consequences"}
 
     def __init__(self, replay: RecordRing, settings: TrainingSettings) -> None:
         self._replay, self.settings = replay, settings
@@ -89,15 +90,7 @@ class ValueTargets(Stateful):
 class Trainer(Stateful):
     """Owns the replay memory, the learner and, in a two-player game, the league."""
 
-    _state_keys: ClassVar = {
-        "replay": "replay",
-        "learner": "learner",
-        "noise": "_noise",
-        "targets": "_targets",
-        "league": "league",
-        "seed": "_seed",
-        "steps_owed": "_steps_owed",
-    }
+    _stored = ("replay", "learner", "_noise", "_targets", "league", "_seed", "_steps_owed")
 
     def __init__(
         self,
