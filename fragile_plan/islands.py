@@ -10,12 +10,11 @@ from typing import Any, ClassVar, NamedTuple, Unpack
 import cloudpickle
 import numpy as np
 
-from fragile_plan.checks import check_int
 from fragile_plan.envs.base import Environment
 from fragile_plan.envs.function import Function
 from fragile_plan.envs.make import make_env
 from fragile_plan.envs.parallel import worker_pool
-from fragile_plan.errors import InvalidValueError
+from fragile_plan.errors import InvalidValueError, check_int
 from fragile_plan.kernels.random import make_key
 from fragile_plan.limits import MAX_WORKERS
 from fragile_plan.optimize.mapper import DEFAULTS as MAPPER_DEFAULTS

@@ -6,8 +6,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from fragile_plan._judo import judo
-from fragile_plan.checks import check_int, check_option_names
-from fragile_plan.errors import InvalidValueError
+from fragile_plan.errors import InvalidValueError, check_int, check_option_names
 
 StateDict = dict[str, dict[str, Any]]
 """Field name to ``{"dtype": ..., "size": shape of one walker's value}``."""

@@ -9,13 +9,12 @@ from typing import Any
 
 import click
 
-from fragile_plan.checks import check_int, check_seed
 from fragile_plan.cli import common
 from fragile_plan.control.step_swarm import StepSwarm
 from fragile_plan.envs.base import Environment, Trajectory
 from fragile_plan.envs.make import make_env
 from fragile_plan.envs.parallel import check_workers, worker_pool
-from fragile_plan.errors import InvalidValueError
+from fragile_plan.errors import InvalidValueError, check_int, check_seed
 from fragile_plan.files.container import atomic_write
 from fragile_plan.runs.callbacks import progress_bar
 from fragile_plan.runs.datasets import MinariWriter, write_npz

@@ -6,12 +6,12 @@ from typing import Any
 
 import click
 
-from fragile_plan.checks import check_option_names
 from fragile_plan.cli import common
 from fragile_plan.control.step_swarm import StepSwarm
 from fragile_plan.envs.base import Environment
 from fragile_plan.envs.check import check_env
 from fragile_plan.envs.make import make_env
+from fragile_plan.errors import check_option_names
 from fragile_plan.files.video import check_video_path
 from fragile_plan.runs.result import Result
 from fragile_plan.search.swarm import Swarm

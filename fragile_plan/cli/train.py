@@ -7,10 +7,9 @@ from typing import Any
 import click
 
 from fragile_plan import learning
-from fragile_plan.checks import check_option_names, check_seed
 from fragile_plan.cli import common
 from fragile_plan.envs.make import make_env
-from fragile_plan.errors import InvalidValueError
+from fragile_plan.errors import InvalidValueError, check_option_names, check_seed
 from fragile_plan.kernels.random import make_key
 from fragile_plan.learning.actors.problem import as_game
 from fragile_plan.learning.curricula.factory import STRATEGIES, curriculum_recipe

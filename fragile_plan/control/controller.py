@@ -10,13 +10,11 @@ from fragile_plan.control.budget import Budget, shape_for
 from fragile_plan.control.chance import FEWEST_FUTURES, ChancePlanner
 from fragile_plan.control.decision import Decision, ask_root_model
 from fragile_plan.control.futures import Luck, Plans, draw_seeds, imagine
-from fragile_plan.control.kept_swarm import BORROWED
+from fragile_plan.control.kept_plans import ScoutedPlans
+from fragile_plan.control.kept_swarm import BORROWED, PolicyRollouts
 from fragile_plan.control.pace import choose_dt
 from fragile_plan.control.planner import Planner
-from fragile_plan.control.policy_rollouts import PolicyRollouts
-from fragile_plan.control.receding import RecedingSearch
-from fragile_plan.control.scouting import ScoutedPlans
-from fragile_plan.control.segments import SegmentSearch
+from fragile_plan.control.receding import RecedingSearch, SegmentSearch
 from fragile_plan.envs.base import Environment
 from fragile_plan.errors import InvalidValueError
 from fragile_plan.kernels.random import make_key

@@ -8,11 +8,10 @@ import numpy as np
 
 from fragile_plan.control.budget import LARGEST_SWARM, Budget, shape_for
 from fragile_plan.control.planner import Planner
-from fragile_plan.control.receding import SOONER
-from fragile_plan.control.segments import SegmentSearch
+from fragile_plan.control.receding import SOONER, SegmentSearch
 from fragile_plan.population.walkers import NO_LIMIT, StepWalkers
 from fragile_plan.runs.settings import StepSettings
-from fragile_plan.search.backtrack import MOST_CAUTION
+from fragile_plan.search.restarts import MOST_CAUTION
 from fragile_plan.states import StatesEnv
 
 # The look-ahead is what so many decisions' worth of samples pay for: the default loan, less what
@@ -34,6 +33,12 @@ _MOST_WALKERS = 3
 _RESIZE, _FIT, _MOST_GROWTH = 0.06, (0.9, 1.3), 1.5
 # A cheaper way to a prize is sought among those up to this many times as long.
 _DETOUR = 3
+# Moves to look ahead. Over few, a quick gain that ends in a fall would pass for an improvement.
+_HORIZON = 256
+# A challenge waits for samples for so many walkers, and for the savings of so many decisions.
+_FEWEST_WALKERS, _WAIT = 8, 16
+# Moves to search past the end of a plan that dies.
+_PAST_A_DEATH = 32
 
 
 def _capped(size: float, budget: Budget) -> int:
@@ -248,3 +253,42 @@ class KeptSwarm(Planner):
         self.swarm.load_state_dict(state["scout"])
         self._rival.load_state_dict(state["rival"])
         self._kept, self._n_searches = state["kept"], state["n_searches"]
+
+
+class PolicyRollouts(KeptSwarm):
+    """Improves on a policy without ever falling below it, as in Bertsekas's fortified rollout.
+
+    It keeps one plan, which the policy extends, and gives it up only for a better one.
+    """
+
+    def depart(self) -> None:
+        """Ask the policy again, which reacts to the real state as no old plan can."""
+        self.forget()
+
+    def search(
+        self, root: StatesEnv, budget: Budget, max_steps: int | None, rng: np.random.Generator
+    ) -> StepWalkers:
+        swarm, rival, settings = self.swarm, self._rival, self._settings
+        if not self._kept:
+            self._start(swarm, root, 1, max_steps)
+        swarm.limit_steps(max_steps)
+        horizon = settings.step_epochs or _HORIZON
+        swarm.extend(budget, horizon)
+        lead = min(swarm.lead + _PAST_A_DEATH * int(swarm.walkers.env_states.oobs[0]), horizon)
+        size = int(min(budget.moves_left / max(lead, 1), settings.n_walkers or LARGEST_SWARM))
+        enough = max(_FEWEST_WALKERS, _WAIT * budget.rate / budget.dt / horizon)
+        if size >= ((settings.n_walkers or enough) if budget.saves and self._kept else 2):
+            # Its first walker plays the plan again, so the others can branch off anywhere along it.
+            self._start(rival, root, size, max_steps)
+            rival.extend(budget, lead, guide=swarm.leading_path()[0])
+            rival.resize(1)
+            if self._rival_is_better():
+                self.swarm, self._rival = rival, swarm
+        return self._ranked(self.swarm)
+
+    def _rival_is_better(self) -> bool:
+        swarm, rival = self.swarm, self._rival
+        if rival.lead < swarm.lead and rival.walkers.running()[0]:
+            return False  # It ran out of samples.
+        earns_more = rival.walkers.merits()[0] > swarm.walkers.merits()[0]
+        return earns_more and self._standing(rival) > self._standing(swarm)

@@ -7,13 +7,12 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from fragile_plan.checks import check_int, check_seed
 from fragile_plan.envs.actions import ActionFormat
 from fragile_plan.envs.adapters.adapter import Adapter
 from fragile_plan.envs.adapters.probe import HOW_TO_FIX, describe_difference
 from fragile_plan.envs.base import Environment
 from fragile_plan.envs.make import make_env
-from fragile_plan.errors import InexactEnvironmentError, InvalidValueError
+from fragile_plan.errors import InexactEnvironmentError, InvalidValueError, check_int, check_seed
 from fragile_plan.states import StatesEnv, StatesModel
 
 _WALKERS = 4

@@ -8,12 +8,11 @@ import gymnasium
 import numba
 import numpy as np
 
-from fragile_plan.checks import check_callable, check_int, check_seed
 from fragile_plan.envs.actions import ActionFormat, batch_size_of
 from fragile_plan.envs.base import Environment
 from fragile_plan.envs.costs import takes
 from fragile_plan.envs.specialise import borrowed, inlined, specialise
-from fragile_plan.errors import InvalidValueError
+from fragile_plan.errors import InvalidValueError, check_callable, check_int, check_seed
 from fragile_plan.kernels.random import make_key, normal, subkey, uniform
 from fragile_plan.states import StatesEnv, StatesModel
 

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fragile_plan import checks
-from fragile_plan.errors import InvalidValueError
+from fragile_plan.errors import InvalidValueError, check_callable, check_choice, check_option_names
 
 # Rounding seldom lets an equality hold exactly, so it is met within this much.
 EQUALITY_TOLERANCE = 1e-8
@@ -32,10 +31,10 @@ class _Constraint:
     def __init__(self, name: str, given: Any, size: int) -> None:
         self.name, self.args, self.strict = name, (), np.asarray(getattr(given, "keep_feasible", 0))
         if isinstance(given, Mapping):
-            checks.check_option_names(name, given, ("type", "fun", "jac", "args"))
+            check_option_names(name, given, ("type", "fun", "jac", "args"))
             kind = str(given.get("type")).lower()
-            equal = checks.check_choice(f"{name}['type']", kind, ("eq", "ineq")) == "eq"
-            self.fun = checks.check_callable(f"{name}['fun']", given.get("fun"))
+            equal = check_choice(f"{name}['type']", kind, ("eq", "ineq")) == "eq"
+            self.fun = check_callable(f"{name}['fun']", given.get("fun"))
             args, limits = given.get("args", ()), (0.0, 0.0 if equal else np.inf)
             self.args = tuple(args) if isinstance(args, tuple | list) else (args,)
         elif hasattr(given, "lb") and hasattr(given, "ub"):
@@ -45,7 +44,7 @@ class _Constraint:
                     f"{name} has a matrix of shape {matrix.shape}: give it {size} columns."
                 )
             plain = np.asarray if matrix is None else matrix.dot
-            self.fun = checks.check_callable(f"{name}.fun", getattr(given, "fun", plain))
+            self.fun = check_callable(f"{name}.fun", getattr(given, "fun", plain))
         else:
             raise InvalidValueError(f"{name}={given!r:.80}: {_FORMS}.")
         self.low, self.high = (np.asarray(limit, dtype=np.float64).ravel() for limit in limits)

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fragile_plan.checks import check_callable
-from fragile_plan.errors import InvalidValueError
+from fragile_plan.errors import InvalidValueError, check_callable
 
 BatchFunction = Callable[..., Any]
 

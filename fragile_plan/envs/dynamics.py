@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from fragile_plan.checks import check_callable, check_int, check_seed
 from fragile_plan.envs.actions import ActionFormat, batch_size_of
 from fragile_plan.envs.array_kinds import ArrayKind, is_foreign, kind_of
 from fragile_plan.envs.base import Environment
 from fragile_plan.envs.costs import BatchFunction, Costs, describe, is_real_array, optional, takes
-from fragile_plan.errors import InvalidValueError
+from fragile_plan.errors import InvalidValueError, check_callable, check_int, check_seed
 from fragile_plan.kernels.random import make_key
 from fragile_plan.states import StatesEnv, StatesModel
 

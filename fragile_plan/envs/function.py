@@ -7,10 +7,9 @@ import gymnasium
 import numpy as np
 
 from fragile_plan.bounds import Bounds, as_bounds
-from fragile_plan.checks import check_callable, check_int, check_seed
 from fragile_plan.envs.base import Environment
 from fragile_plan.envs.constraints import Constraints, violations
-from fragile_plan.errors import InvalidValueError
+from fragile_plan.errors import InvalidValueError, check_callable, check_int, check_seed
 from fragile_plan.states import StateDict, StatesEnv, StatesModel
 
 # People write such numbers to mean "no limit", and starting that far out only overflows.

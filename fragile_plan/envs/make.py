@@ -6,7 +6,6 @@ from typing import Any
 
 import gymnasium
 
-from fragile_plan.checks import check_bool
 from fragile_plan.envs.adapters import registry
 from fragile_plan.envs.adapters.adapter import IsDead
 from fragile_plan.envs.adapters.atari import Atari, is_bare_atari
@@ -17,7 +16,7 @@ from fragile_plan.envs.adapters.layers import all_layers
 from fragile_plan.envs.adapters.plangym import as_gymnasium
 from fragile_plan.envs.base import Environment
 from fragile_plan.envs.robots.stock import native_twin
-from fragile_plan.errors import FileFormatError, InvalidValueError, UnknownOptionError
+from fragile_plan.errors import FileFormatError, InvalidValueError, UnknownOptionError, check_bool
 
 _KINDS = (
     "pass a Gymnasium id, a Gymnasium or plangym environment, an Environment, or a function that "

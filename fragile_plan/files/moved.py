@@ -12,7 +12,7 @@ MODULES = {
     "decision": "control.decision",
     "learning.learner": "learning.training.learner",
     "learning.noise": "learning.training.noise",
-    "learning.ray_actors": "learning.actors.on_ray",
+    "learning.ray_actors": "learning.actors.group",
     "result": "runs.result",
     "step_swarm": "control.step_swarm",
     "swarm": "search.swarm",

@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from fragile_plan.checks import check_float
-from fragile_plan.errors import InvalidValueError, MissingExtraError, import_extra
+from fragile_plan.errors import InvalidValueError, MissingExtraError, check_float, import_extra
 from fragile_plan.files.container import PathLike, atomic_write
 
 # A GIF counts in hundredths of a second, and viewers slow a delay of 1 down to 10.

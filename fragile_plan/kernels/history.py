@@ -168,9 +168,7 @@ def surviving_nodes(parents: Ints, leaves: Ints, new_root: int) -> tuple[np.ndar
 
 
 @kernel
-def trace_down(
-    parents: Ints, dts: Ints, rewards: Floats, discount: float
-) -> tuple[np.ndarray, np.ndarray]:
+def trace_down(parents: Ints, dts: Ints, rewards: Floats, discount: float) -> tuple[Ints, Floats]:
     """Return each node's ancestor just below the root (-1 for a root), and discounted return."""
     first_moves = np.empty(len(parents), np.int64)
     returns, weights = np.empty(len(parents)), np.empty(len(parents))

@@ -42,9 +42,7 @@ def add_products(left: Floats, right: Floats, keep: float, sums: Floats) -> None
 
 
 @kernel
-def fit_value(
-    sums: Floats, ridge: float, discount: float, sweeps: int, penalty: float
-) -> np.ndarray:
+def fit_value(sums: Floats, ridge: float, discount: float, sweeps: int, penalty: float) -> Floats:
     """Return weights, (2, f), for the next reward and for that of ``sweeps`` moves, discounted.
 
     A fixed number of sweeps stays bounded where the fixed point itself can be wild.

@@ -6,7 +6,7 @@ Only ``PolicyValueNetwork``, ``Learner`` and ``ExpertIteration`` need PyTorch.
 from typing import TYPE_CHECKING, Any
 
 from fragile_plan import _aliases, errors
-from fragile_plan.learning.actors.on_ray import remote_storage as remote_storage
+from fragile_plan.learning.actors.group import remote_storage as remote_storage
 from fragile_plan.learning.curricula.base import Curriculum as Curriculum
 from fragile_plan.learning.curricula.base import SequentialCurriculum as SequentialCurriculum
 from fragile_plan.learning.curricula.base import UniformCurriculum as UniformCurriculum

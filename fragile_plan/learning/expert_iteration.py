@@ -16,7 +16,7 @@ from typing import Any, ClassVar, Self, Unpack
 import numpy as np
 import torch
 
-from fragile_plan import checks
+from fragile_plan import errors
 from fragile_plan._aliases import forwarded
 from fragile_plan.envs.parallel import check_workers
 from fragile_plan.errors import FileFormatError, InvalidValueError
@@ -29,7 +29,7 @@ from fragile_plan.learning.actors.problem import Problem
 from fragile_plan.learning.curricula.base import Curriculum
 from fragile_plan.learning.curricula.factory import choose_curriculum, curriculum_recipe
 from fragile_plan.learning.curricula.observer import CurriculumObserver
-from fragile_plan.learning.frozen import frozen_params
+from fragile_plan.learning.frozen import RunningAverage, frozen_params
 from fragile_plan.learning.guidance import Guide, NetworkCritic, NetworkModel
 from fragile_plan.learning.network import PolicyValueNetwork, check_network, freezer
 from fragile_plan.learning.progress import Progress, Stops
@@ -37,7 +37,6 @@ from fragile_plan.learning.settings import TrainingOptions
 from fragile_plan.learning.stateful import Commit, Stateful
 from fragile_plan.learning.stats.actor import chunk_stats
 from fragile_plan.learning.stats.stats import Sink, Stats
-from fragile_plan.learning.training.averaging import RunningAverage
 from fragile_plan.learning.training.learner import choose_device
 from fragile_plan.learning.training.trainer import Trainer
 from fragile_plan.runs.callbacks import deferred
@@ -91,10 +90,10 @@ class ExpertIteration(Stateful):
         resume: bool = False,
         **options: Unpack[TrainingOptions],
     ) -> None:
-        self.seed, workers = checks.check_seed(seed), check_workers(workers)
-        self.show_pbar = None if show_pbar is None else checks.check_bool("show_pbar", show_pbar)
+        self.seed, workers = errors.check_seed(seed), check_workers(workers)
+        self.show_pbar = None if show_pbar is None else errors.check_bool("show_pbar", show_pbar)
         device = choose_device(device, True)
-        self._folder = _checkpoint_folder(checkpoint_dir, checks.check_bool("resume", resume))
+        self._folder = _checkpoint_folder(checkpoint_dir, errors.check_bool("resume", resume))
         if options.get("n_actors") is not None and workers != "ray":
             raise InvalidValueError('n_actors counts actors on Ray: pass workers="ray" too.')
         on_ray = workers == "ray"
@@ -133,13 +132,13 @@ class ExpertIteration(Stateful):
             callback: Called with this object after each round. It returns True to stop.
         """
         if max_episodes is not None:
-            max_episodes = checks.check_int("max_episodes", max_episodes)
+            max_episodes = errors.check_int("max_episodes", max_episodes)
         if max_seconds is not None:
-            max_seconds = checks.check_float("max_seconds", max_seconds, above=0)
+            max_seconds = errors.check_float("max_seconds", max_seconds, above=0)
         elif max_episodes is None:
             max_seconds = _DEFAULT_SECONDS
         if callback is not None:
-            checks.check_callable("callback", callback)
+            errors.check_callable("callback", callback)
         stops, reason = Stops(self._progress, max_episodes, max_seconds, self.show_pbar), None
         with ExitStack() as stack:
             stack.callback(lambda: stops.close(reason))
@@ -229,14 +228,14 @@ class ExpertIteration(Stateful):
             raise InvalidValueError(
                 "plan is for games. Use StepSwarm(env, agent.model, critic=agent.critic)."
             )
-        return actor.choose(self._actors.network, states, checks.check_seed(seed))
+        return actor.choose(self._actors.network, states, errors.check_seed(seed))
 
     def evaluate(self, n_episodes: int = 100) -> np.ndarray:
         """Return the returns of the network alone, (n_tasks, n_episodes), on seeds 0 and up.
 
         Training never uses those seeds, and is not affected. In a game it meets a random player.
         """
-        n_episodes = checks.check_int("n_episodes", n_episodes)
+        n_episodes = errors.check_int("n_episodes", n_episodes)
         return self._actors.actor.test(self._average.network, n_episodes)
 
     @property
@@ -279,7 +278,7 @@ class ExpertIteration(Stateful):
                 ``checkpoint_dir``.
         """
         running = ("workers", "n_actors", "show_pbar", "device", "sink", "checkpoint_dir")
-        checks.check_option_names("load", options, running)
+        errors.check_option_names("load", options, running)
         folder = options.pop("checkpoint_dir", None)
         given = {"env_or_tasks": env_or_tasks, "curriculum": curriculum, "network": network}
         arguments, state = checkpoint.read_checkpoint(path, given, allow_pickle)

@@ -12,12 +12,15 @@ import numpy as np
 
 from fragile_plan.errors import InvalidValueError
 from fragile_plan.kernels.jit import kernel
+from fragile_plan.learning.stateful import Commit, Stateful, assign
 
 Params = dict[str, np.ndarray]
 Frozen = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 """From observations and legal masks to a policy (see ``DecisionRecord``) and values, (n,)."""
 
 LOG_STD_LIMITS = (-5.0, 1.0)
+# Round n has the weight 8 / n, so the average is mostly of the last eighth of the rounds.
+_RECENCY = 8
 
 
 def frozen_params(source: Any) -> Any:
@@ -107,3 +110,53 @@ def _masked_softmax(outputs: np.ndarray, legal: np.ndarray) -> np.ndarray:
             if legal[i, a]:
                 probs[i, a] /= total
     return probs
+
+
+class RunningAverage(Stateful):
+    """The polynomial-decay average of Shamir and Zhang (2013), of a network's parameters.
+
+    Once a task is mastered, nothing in the replay says which of two safe actions is the better, and
+    the newest policy drifts until it fails again. The average keeps what the rounds agree on.
+    """
+
+    _stored = ("_count",)
+    _network: Frozen | None = None
+
+    def __init__(self, params: Params, freeze: Callable[[Params], Frozen]) -> None:
+        self._freeze, self._params, self._count = freeze, params, 0
+
+    @property
+    def network(self) -> Frozen:
+        self._network = self._network or self._freeze(self._params)
+        return self._network
+
+    def add(self, params: Params) -> None:
+        self._count += 1
+        averaged = {
+            name: np.asarray(old + _RECENCY / self._count * (params[name] - old), old.dtype)
+            for name, old in self._params.items()
+            if self._count > _RECENCY and _is_averaged(old)
+        }
+        self._params, self._network = params | averaged, None
+
+    def _export(self) -> dict[str, Any]:
+        return {"params": frozen_params(self._params)}
+
+    def _stage(self, state: Mapping[str, Any]) -> Commit:
+        params = frozen_params(state["params"])
+        if _shapes(params) != _shapes(self._params):
+            raise InvalidValueError(
+                f"The averaged parameters, {_shapes(params)}, do not fit the network. Pass the "
+                "network that was saved."
+            )
+        return assign(self, _params=params, _network=None)
+
+
+def _is_averaged(value: Any) -> bool:
+    """Counters, and masks of infinities, have no meaningful mean."""
+    is_float = isinstance(value, np.ndarray) and value.dtype.kind == "f"
+    return is_float and bool(np.isfinite(value).all())
+
+
+def _shapes(params: Params) -> dict[str, tuple[int, ...]]:
+    return {name: np.shape(value) for name, value in params.items()}

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from fragile_plan.errors import InvalidValueError
-from fragile_plan.kernels.jit import kernel
+from fragile_plan.kernels.jit import Flags, Floats, Ints, kernel
 from fragile_plan.kernels.random import uniform
 from fragile_plan.learning.arrays import draw, entropy, log, normalized, softmax
 from fragile_plan.learning.frozen import LOG_STD_LIMITS
@@ -145,9 +145,7 @@ def policy_form(space: Any, owner: str) -> PolicyForm:
 
 
 @kernel
-def _draw_mixed(
-    policy: np.ndarray, legal: np.ndarray, share: float, key: int, start: int
-) -> np.ndarray:
+def _draw_mixed(policy: Floats, legal: Flags, share: float, key: int, start: int) -> Ints:
     actions = np.zeros(len(policy), np.int64)
     for i in range(len(policy)):
         n_legal = 0

@@ -6,8 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fragile_plan.checks import check_float, check_int
-from fragile_plan.errors import InvalidValueError
+from fragile_plan.errors import InvalidValueError, check_float, check_int
 from fragile_plan.learning.arrays import check_array
 
 Commit = Callable[[], None]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fragile_plan.checks import check_float, check_int
+from fragile_plan.errors import check_float, check_int
 from fragile_plan.learning.arrays import check_array
 from fragile_plan.learning.stateful import Commit, Stateful
 

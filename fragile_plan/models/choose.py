@@ -10,8 +10,7 @@ from fragile_plan.errors import InvalidValueError
 from fragile_plan.models import discrete
 from fragile_plan.models.base import KeyedModel, Model
 from fragile_plan.models.continuous import ContinuousUniform, CorrelatedContinuous, NormalContinuous
-from fragile_plan.models.modules import is_module
-from fragile_plan.models.policy import PolicyModel
+from fragile_plan.models.policy import PolicyModel, is_module
 from fragile_plan.states import StateDict, StatesEnv, StatesModel
 
 # More whole numbers than this are taken to be a picture.

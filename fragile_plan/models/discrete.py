@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from fragile_plan.checks import check_int
-from fragile_plan.errors import InvalidValueError
+from fragile_plan.errors import InvalidValueError, check_int
 from fragile_plan.kernels.proposals import draw_discrete, draw_legal, hold_or_draw
 from fragile_plan.models.base import KeyedModel
 from fragile_plan.states import StateDict, StatesEnv, StatesModel, StatesWalkers

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fragile_plan.checks import check_float, check_int
+from fragile_plan.errors import check_float, check_int
 from fragile_plan.limits import MAX_DT
 
 

@@ -6,9 +6,8 @@ from typing import Any, ClassVar, Self, Unpack
 import numpy as np
 
 from fragile_plan._aliases import forwarded
-from fragile_plan.checks import check_float, check_int
 from fragile_plan.envs.function import Function
-from fragile_plan.errors import InvalidValueError
+from fragile_plan.errors import InvalidValueError, check_float, check_int
 from fragile_plan.optimize.ledger import checked_answers
 from fragile_plan.optimize.points import LONGEST_DROUGHT, PointSearch
 from fragile_plan.optimize.problem import Problem

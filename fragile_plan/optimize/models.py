@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fragile_plan.checks import check_float
-from fragile_plan.errors import InvalidValueError
+from fragile_plan.errors import InvalidValueError, check_float
 from fragile_plan.models.base import Model
 from fragile_plan.optimize.searches.axes import Axes
 from fragile_plan.optimize.searches.base import Scene, Search

@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from fragile_plan import checks
 from fragile_plan.bounds import Bounds
 from fragile_plan.envs.base import Environment
 from fragile_plan.envs.function import Function, start_box
-from fragile_plan.errors import InvalidValueError
+from fragile_plan.errors import InvalidValueError, check_bool, check_int
 from fragile_plan.models.base import Model
 from fragile_plan.models.choose import make_model
 from fragile_plan.models.continuous import NormalContinuous
@@ -45,8 +44,7 @@ class Problem:
             )
         self.function, self._settings, self.stated = function, settings, stated
         self.start_same_pos, self.noisy, self.all_minima = (
-            checks.check_bool(name, stated[name])
-            for name in ("start_same_pos", "noisy", "all_minima")
+            check_bool(name, stated[name]) for name in ("start_same_pos", "noisy", "all_minima")
         )
         self._axes = [stated[name] for name in ("integrality", "x_scale", "log")]
         self.x0 = None if stated["x0"] is None else function.checked_start(stated["x0"])
@@ -107,6 +105,6 @@ class Problem:
         """Return a number of points, unless a batch of them would be too large."""
         # However few its axes, a point also has a key, an answer and a walker's fields.
         most = _MOST_NUMBERS // max(self.function.bounds.low.size, 64)
-        if checks.check_int(name, count) > most:
+        if check_int(name, count) > most:
             raise InvalidValueError(f"{name}={count}: a batch holds at most {most:,} such points.")
         return int(count)

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
-from fragile_plan.checks import check_choice
 from fragile_plan.envs.function import Function, as_numbers
-from fragile_plan.errors import InvalidValueError
+from fragile_plan.errors import InvalidValueError, check_choice
 from fragile_plan.states import StatesEnv, StatesModel
 
 _WITHOUT_GRADIENT = ("nelder-mead", "powell", "cobyla", "cobyqa")

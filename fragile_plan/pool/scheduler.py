@@ -13,8 +13,7 @@ from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any, Protocol
 
-from fragile_plan.checks import check_float
-from fragile_plan.errors import WorkerError
+from fragile_plan.errors import WorkerError, check_float
 from fragile_plan.pool.wire import open_reply, pack
 
 _log = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ from typing import Any
 
 from tqdm.auto import tqdm
 
-from fragile_plan.checks import check_float, check_int
+from fragile_plan.errors import check_float, check_int
 from fragile_plan.files.container import PathLike, unless_in_use
 from fragile_plan.runs.result import Result
 

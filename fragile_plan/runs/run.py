@@ -11,10 +11,9 @@ from typing import Any, ClassVar, Self, Unpack
 
 import numpy as np
 
-from fragile_plan.checks import check_option_names
 from fragile_plan.envs.base import Environment
 from fragile_plan.envs.parallel import PooledEnv, with_workers
-from fragile_plan.errors import FileFormatError, InvalidValueError
+from fragile_plan.errors import FileFormatError, InvalidValueError, check_option_names
 from fragile_plan.runs.callbacks import ProgressBar, deferred
 from fragile_plan.runs.checkpoint import env_source, read_checkpoint, write_checkpoint
 from fragile_plan.runs.result import Result, html_summary, plain_summary

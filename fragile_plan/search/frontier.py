@@ -8,8 +8,7 @@ import numpy as np
 
 from fragile_plan.envs.base import Environment
 from fragile_plan.population.walkers import Population, Walkers
-from fragile_plan.search.archive import Archive, spelled_out
-from fragile_plan.search.cells import CellFunction, entries_of
+from fragile_plan.search.archive import Archive, CellFunction, entries_of, spelled_out
 
 # Cells, their entries and the parts of states are counted in a table of this size.
 _SLOTS, _MOST_PARTS = 2**19 - 1, 32

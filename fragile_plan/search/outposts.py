@@ -6,8 +6,7 @@ import numpy as np
 
 from fragile_plan.envs.base import Environment
 from fragile_plan.population.walkers import Population, Walkers
-from fragile_plan.search.archive import Archive
-from fragile_plan.search.cells import CellFunction, bin_widths, entries_of, tally_moves
+from fragile_plan.search.archive import Archive, CellFunction, bin_widths, entries_of, tally_moves
 
 # The mean number of moves from a place, and that of every sixteenth walker, who can wait.
 _ROLLOUT, _LONG_ROLLOUT = 8, 256

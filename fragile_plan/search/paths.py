@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from fragile_plan.checks import bad_return
 from fragile_plan.envs.actions import whole_dts
 from fragile_plan.envs.base import Environment
+from fragile_plan.errors import bad_return
 from fragile_plan.kernels.history import allot_steps, find_twins, survey
 from fragile_plan.kernels.random import make_key
 from fragile_plan.models.dt import ConstantDt, DtSampler

@@ -14,10 +14,8 @@ from fragile_plan.population.selection import Selection, Sparing
 from fragile_plan.population.traits import Traits
 from fragile_plan.population.walkers import NO_LIMIT, Walkers
 from fragile_plan.runs.settings import Settings, warn_unused
-from fragile_plan.search.backtrack import Backtracker
-from fragile_plan.search.leaders import FollowLeaders
-from fragile_plan.search.learnt_value import LearntValue
-from fragile_plan.search.restarts import Restarts
+from fragile_plan.search.learnt_value import FollowLeaders, LearntValue
+from fragile_plan.search.restarts import Backtracker, Restarts
 from fragile_plan.search.value import Critic
 
 # Simulator steps between selections. Selecting at every step kills all who pay now to gain later.

@@ -9,9 +9,8 @@ from matplotlib.colors import FuncNorm, ListedColormap, LogNorm, Normalize
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter
 
-from fragile_plan.checks import check_bool, check_int
 from fragile_plan.envs.function import start_box
-from fragile_plan.errors import InvalidValueError
+from fragile_plan.errors import InvalidValueError, check_bool, check_int
 from fragile_plan.viz import _common as common
 from fragile_plan.viz._places import Plane, Snapshot
 from fragile_plan.viz.recording import Recording

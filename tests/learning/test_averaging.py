@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fragile_plan.learning.training.averaging import RunningAverage
+from fragile_plan.learning.frozen import RunningAverage
 
 
 def params(value):

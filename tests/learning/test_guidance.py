@@ -12,7 +12,7 @@ from fragile_plan.learning.actors.tasks import Tasks
 from fragile_plan.learning.guidance import Guide, NetworkCritic, NetworkModel
 from fragile_plan.learning.policies import Categorical, Gaussian
 from fragile_plan.learning.settings import TrainingSettings
-from fragile_plan.learning.training.trainer import ValueTargets
+from fragile_plan.learning.training.targets import ValueTargets
 from tests.learning.helpers import close
 from tests.learning.worlds import Table, chain, constant_network, treadmill
 

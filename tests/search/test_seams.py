@@ -9,11 +9,10 @@ from fragile_plan.control.planner import Planner
 from fragile_plan.population.selection import Fractal, Niching, Selection, Sparing
 from fragile_plan.population.traits import Traits
 from fragile_plan.runs.settings import Settings
-from fragile_plan.search.backtrack import Backtracker
 from fragile_plan.search.learnt_value import LearntValue
 from fragile_plan.search.paths import PathSearch
 from fragile_plan.search.presets import make_parts
-from fragile_plan.search.restarts import Restarts
+from fragile_plan.search.restarts import Backtracker, Restarts
 from fragile_plan.search.value import Critic
 from tests import tiny_worlds as worlds
 

@@ -1,9 +1,12 @@
-"""What all adapters of Gymnasium environments share: playing plans on a stock copy."""
+"""What all adapters of Gymnasium environments share: playing and drawing plans on a stock copy."""
 
 import contextlib
 import copy
+import ctypes.util
 import functools
 import math
+import os
+import sys
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -11,14 +14,14 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from fragile_plan.checks import check_int, check_seed
+from fragile_plan import errors
 from fragile_plan.envs.actions import ActionFormat, batch_size_of
 from fragile_plan.envs.adapters import layers, registry
 from fragile_plan.envs.adapters.blueprint import Blueprint
+from fragile_plan.envs.adapters.layers import all_layers, comes_from
 from fragile_plan.envs.adapters.plangym import as_gymnasium
-from fragile_plan.envs.adapters.rendering import picture_of
 from fragile_plan.envs.base import Environment, Step, Trajectory, exclusive
-from fragile_plan.errors import InvalidValueError
+from fragile_plan.errors import InvalidValueError, MissingExtraError
 from fragile_plan.states import StatesEnv, StatesModel, object_array
 
 _NUMBERS = (float, int, np.float32, np.integer)
@@ -217,7 +220,7 @@ class Stepwise(Adapter):
 
     @exclusive
     def reset(self, batch_size: int = 1, *, seed: int | None = None) -> StatesEnv:
-        batch_size, seed = check_int("batch_size", batch_size), check_seed(seed)
+        batch_size, seed = errors.check_int("batch_size", batch_size), errors.check_seed(seed)
         if self._start is None or self._start[0] != seed:
             self._start = seed, self._walker_at(*self._first(seed))
         return self._start[1].take(np.zeros(batch_size, int))
@@ -275,3 +278,79 @@ def as_reward(reward: Any, owner: str) -> float:
     if not math.isfinite(reward):
         raise InvalidValueError(f"{owner} returned the reward {reward}: return a finite number.")
     return float(reward)
+
+
+def can_be_drawn(env: Any) -> bool:
+    simulator = all_layers(env)[-1]
+    modes = getattr(simulator, "metadata", {}).get("render_modes", ())
+    return hasattr(simulator, "get_image") or "rgb_array" in modes
+
+
+def picture_of(env: Any, name: str, restored: bool = False) -> np.ndarray:
+    """Return what the simulator of ``env`` looks like now: (height, width, 3) uint8.
+
+    If it was ``restored`` rather than stepped, MuJoCo must first work out where its shapes are.
+    """
+    simulator = all_layers(env)[-1]
+    if restored and comes_from(simulator, "gymnasium.envs.mujoco"):
+        sys.modules["mujoco"].mj_forward(simulator.model, simulator.data)
+    if hasattr(simulator, "get_image"):
+        picture = simulator.get_image()
+    elif can_be_drawn(simulator):
+        picture = _render(simulator, name)
+    else:
+        picture = None
+    if np.ndim(picture) != 3:
+        raise InvalidValueError(f"{name} cannot be drawn: give it the render mode 'rgb_array'.")
+    return np.array(picture[:, :, :3], np.uint8, order="C")
+
+
+def _render(simulator: Any, name: str) -> Any:
+    mode, simulator.render_mode = simulator.render_mode, "rgb_array"
+    try:
+        is_mujoco = comes_from(simulator, "gymnasium.envs.mujoco")
+        if is_mujoco and simulator.mujoco_renderer.viewer is None:
+            return render_first_mujoco(simulator.render, name)
+        with _quiet_pygame():
+            return simulator.render()
+    except gymnasium.error.DependencyNotInstalled as error:
+        raise errors.missing_extra("pygame", "viz", f"Drawing {name}") from error
+    finally:
+        simulator.render_mode = mode
+
+
+def _is_headless() -> bool:
+    return sys.platform == "linux" and not os.environ.keys() & {"DISPLAY", "WAYLAND_DISPLAY"}
+
+
+@contextlib.contextmanager
+def _quiet_pygame() -> Iterator[None]:
+    """Keep pygame from looking for a screen and speakers that are not there, and complaining."""
+    drivers = ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER") if _is_headless() else ()
+    unset = [name for name in drivers if name not in os.environ]
+    os.environ.update(dict.fromkeys(unset, "dummy"))
+    try:
+        yield
+    finally:
+        for name in unset:
+            del os.environ[name]
+
+
+def render_first_mujoco(render: Callable[[], Any], name: str) -> Any:
+    """Open the OpenGL context. Gymnasium would try a window first, even with no display."""
+    if not _is_headless() or "MUJOCO_GL" in os.environ:
+        return render()
+    failure = None
+    for backend, library in (("egl", "EGL"), ("osmesa", "OSMesa")):
+        if ctypes.util.find_library(library):
+            os.environ["MUJOCO_GL"] = backend
+            try:
+                return render()
+            except (ImportError, RuntimeError, AttributeError) as error:
+                failure = error
+            finally:
+                del os.environ["MUJOCO_GL"]
+    raise MissingExtraError(
+        f"Drawing {name} with no display needs EGL or OSMesa. On Debian or Ubuntu, run: "
+        "apt install libegl1 libegl-mesa0 libgl1-mesa-dri"
+    ) from failure

@@ -5,14 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fragile_plan.checks import check_seed
 from fragile_plan.envs.adapters import dynamics
-from fragile_plan.envs.adapters.adapter import Adapter
+from fragile_plan.envs.adapters.adapter import Adapter, picture_of
 from fragile_plan.envs.adapters.blueprint import Blueprint
 from fragile_plan.envs.adapters.layers import Settings, is_stock, layers_of, path_of, time_limit_of
-from fragile_plan.envs.adapters.rendering import picture_of
 from fragile_plan.envs.base import exclusive
 from fragile_plan.envs.compiled import CompiledEnvironment
+from fragile_plan.errors import check_seed
 from fragile_plan.states import StatesEnv, StatesModel
 
 

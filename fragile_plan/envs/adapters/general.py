@@ -10,7 +10,14 @@ import gymnasium
 import numpy as np
 
 from fragile_plan.envs.adapters import atari, layers
-from fragile_plan.envs.adapters.adapter import Adapter, IsDead, Stepwise, as_reward
+from fragile_plan.envs.adapters.adapter import (
+    Adapter,
+    IsDead,
+    Stepwise,
+    as_reward,
+    can_be_drawn,
+    picture_of,
+)
 from fragile_plan.envs.adapters.blueprint import Blueprint
 from fragile_plan.envs.adapters.emulator import ROLL_OVER
 from fragile_plan.envs.adapters.endings import Endings
@@ -20,7 +27,6 @@ from fragile_plan.envs.adapters.layers import Settings, layers_of, path_of
 from fragile_plan.envs.adapters.live import LiveReader, Transfer
 from fragile_plan.envs.adapters.observations import mask_in
 from fragile_plan.envs.adapters.probe import HOW_TO_FIX, TABLE_COST, Probe, is_as
-from fragile_plan.envs.adapters.rendering import can_be_drawn, picture_of
 from fragile_plan.envs.adapters.replaying import Replayer
 from fragile_plan.envs.base import exclusive
 from fragile_plan.errors import FileFormatError, InexactEnvironmentError, InvalidValueError

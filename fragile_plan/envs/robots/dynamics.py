@@ -12,13 +12,12 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from fragile_plan.checks import check_int
 from fragile_plan.envs.actions import ActionFormat
-from fragile_plan.envs.adapters.rendering import render_first_mujoco
+from fragile_plan.envs.adapters.adapter import render_first_mujoco
 from fragile_plan.envs.costs import BatchFunction, Costs
 from fragile_plan.envs.robots.native import NativeRobot
 from fragile_plan.envs.robots.simulator import BatchData, Simulator, mujoco, quiet
-from fragile_plan.errors import InvalidValueError
+from fragile_plan.errors import InvalidValueError, check_int
 from fragile_plan.states import StatesEnv
 
 _PICTURE_SIZE = 480

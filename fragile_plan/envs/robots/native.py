@@ -6,11 +6,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from fragile_plan.checks import check_int
 from fragile_plan.envs.actions import ActionFormat, batch_size_of
 from fragile_plan.envs.base import Environment
 from fragile_plan.envs.robots.simulator import BatchData, Simulator, end_threads
-from fragile_plan.errors import InvalidValueError
+from fragile_plan.errors import InvalidValueError, check_int
 from fragile_plan.states import StatesEnv, StatesModel
 
 # The numbers that one rollout may record, which keeps it to 32 MB however long a move is.

@@ -7,16 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from fragile_plan.checks import check_seed
 from fragile_plan.envs.actions import ActionFormat
-from fragile_plan.envs.adapters.adapter import Adapter
+from fragile_plan.envs.adapters.adapter import Adapter, picture_of
 from fragile_plan.envs.adapters.blueprint import Blueprint
 from fragile_plan.envs.adapters.layers import Settings, is_stock, layers_of, time_limit_of
-from fragile_plan.envs.adapters.rendering import picture_of
 from fragile_plan.envs.base import exclusive
 from fragile_plan.envs.robots.native import NativeRobot
 from fragile_plan.envs.robots.simulator import BatchData, Simulator, has_batch, quiet
 from fragile_plan.envs.robots.tasks import TASKS
+from fragile_plan.errors import check_seed
 from fragile_plan.states import StatesEnv
 
 _PACKAGE = "gymnasium.envs.mujoco."

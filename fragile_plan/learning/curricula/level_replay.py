@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fragile_plan.checks import check_choice, check_float
-from fragile_plan.errors import InvalidValueError
+from fragile_plan.errors import InvalidValueError, check_choice, check_float
 from fragile_plan.learning.arrays import log, normalized, softmax
 from fragile_plan.learning.curricula.base import Curriculum, TaskId
 

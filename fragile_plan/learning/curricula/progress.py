@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fragile_plan.checks import check_bool, check_float
-from fragile_plan.errors import InvalidValueError
+from fragile_plan.errors import InvalidValueError, check_bool, check_float
 from fragile_plan.learning.arrays import normalized
 from fragile_plan.learning.curricula.base import Curriculum, TaskId
 

@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fragile_plan.checks import check_int
-from fragile_plan.errors import InvalidValueError
+from fragile_plan.errors import InvalidValueError, check_int
 from fragile_plan.kernels.jit import kernel
 from fragile_plan.learning.games.base import Game
 

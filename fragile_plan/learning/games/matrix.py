@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fragile_plan.checks import check_int
+from fragile_plan.errors import check_int
 from fragile_plan.learning.arrays import check_array
 from fragile_plan.learning.games.base import Game
 

@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from fragile_plan.checks import check_bool, check_callable
 from fragile_plan.envs.base import Environment
-from fragile_plan.errors import InvalidValueError
+from fragile_plan.errors import InvalidValueError, check_bool, check_callable
 from fragile_plan.learning.arrays import check_index
 from fragile_plan.learning.frozen import Frozen
 from fragile_plan.learning.games.base import Game

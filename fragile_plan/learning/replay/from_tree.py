@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fragile_plan.checks import check_choice
-from fragile_plan.errors import InvalidValueError
+from fragile_plan.errors import InvalidValueError, check_choice
 from fragile_plan.learning.actors.tasks import really_ended
 from fragile_plan.learning.replay.memory import RecordRing
 from fragile_plan.learning.replay.records import Experience

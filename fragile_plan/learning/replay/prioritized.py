@@ -10,8 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fragile_plan.checks import check_choice, check_float, check_int
-from fragile_plan.errors import InvalidValueError
+from fragile_plan.errors import InvalidValueError, check_choice, check_float, check_int
 from fragile_plan.kernels.jit import Floats, Ints, kernel
 from fragile_plan.learning.arrays import IndexOutOfRangeError, check_array
 from fragile_plan.learning.replay.memory import RecordRing

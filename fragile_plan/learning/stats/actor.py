@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fragile_plan.checks import check_int, check_option_names
-from fragile_plan.errors import InvalidValueError
+from fragile_plan.errors import InvalidValueError, check_int, check_option_names
 from fragile_plan.learning.arrays import check_array
 from fragile_plan.learning.stats.stats import Stats
 

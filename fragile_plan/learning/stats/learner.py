@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fragile_plan.checks import check_int
-from fragile_plan.errors import InvalidValueError
+from fragile_plan.errors import InvalidValueError, check_int
 from fragile_plan.learning.arrays import check_array, entropy, log
 from fragile_plan.learning.stats.stats import Stats
 

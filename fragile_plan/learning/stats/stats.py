@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fragile_plan.checks import check_callable, check_choice
-from fragile_plan.errors import InvalidValueError
+from fragile_plan.errors import InvalidValueError, check_callable, check_choice
 from fragile_plan.learning.stateful import Commit, Stateful, assign
 
 Sink = Callable[[dict[str, float]], Any]

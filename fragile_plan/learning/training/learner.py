@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from fragile_plan.checks import check_choice, check_float, check_int
-from fragile_plan.errors import InvalidValueError
+from fragile_plan.errors import InvalidValueError, check_choice, check_float, check_int
 from fragile_plan.learning.arrays import check_array
 from fragile_plan.learning.frozen import frozen_params
 from fragile_plan.learning.network import (

@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fragile_plan.checks import check_int
-from fragile_plan.errors import InvalidValueError
+from fragile_plan.errors import InvalidValueError, check_int
 from fragile_plan.learning.stateful import Stateful
 from fragile_plan.learning.stats.learner import noise_scale_components
 

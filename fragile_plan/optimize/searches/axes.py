@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from fragile_plan.kernels.jit import kernel
+from fragile_plan.kernels.jit import Floats, kernel
 from fragile_plan.optimize.searches.base import Scene, Search
 
 _LONGEST = 200
@@ -47,9 +47,7 @@ def _choose(places: np.ndarray, rises: np.ndarray, count: int, chosen: np.ndarra
 
 
 @kernel
-def _insert(
-    places: np.ndarray, rises: np.ndarray, count: int, chosen: np.ndarray, values: np.ndarray
-) -> None:
+def _insert(places: Floats, rises: Floats, count: int, chosen: Floats, values: Floats) -> None:
     for axis in range(len(places)):
         i = count
         while i and places[axis, i - 1] > chosen[axis]:

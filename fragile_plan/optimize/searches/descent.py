@@ -9,7 +9,7 @@ from abc import abstractmethod
 
 import numpy as np
 
-from fragile_plan.kernels.jit import kernel
+from fragile_plan.kernels.jit import Floats, kernel
 from fragile_plan.optimize.searches.base import ROUNDING, STEPS_HOPED_FOR, Scene, Search
 from fragile_plan.optimize.searches.evolution import FULL_UP_TO
 
@@ -24,7 +24,7 @@ _SIDE_BY_SIDE = 8
 
 
 @kernel(fastmath={"reassoc"})
-def _dot(a: np.ndarray, b: np.ndarray) -> float:
+def _dot(a: Floats, b: Floats) -> float:
     total = 0.0
     for i in range(len(a)):
         total += a[i] * b[i]
@@ -32,9 +32,7 @@ def _dot(a: np.ndarray, b: np.ndarray) -> float:
 
 
 @kernel
-def _aim(
-    vectors: np.ndarray, numbers: np.ndarray, pairs: np.ndarray, low: np.ndarray, high: np.ndarray
-) -> None:
+def _aim(vectors: Floats, numbers: Floats, pairs: Floats, low: Floats, high: Floats) -> None:
     """Write the next trial point: a quasi-Newton step along the axes that no bound holds."""
     point, gradient, step = vectors[POINT], vectors[GRADIENT], vectors[TRIAL]
     d, memory, count = len(point), len(pairs), int(numbers[PAIRS])
@@ -70,8 +68,8 @@ def descend(
     all_vectors: np.ndarray,
     all_numbers: np.ndarray,
     all_pairs: np.ndarray,
-    low: np.ndarray,
-    high: np.ndarray,
+    low: Floats,
+    high: Floats,
     patience: float,
 ) -> None:
     """Take each descent's value, (k,), and gradient, (k, d), at its trial, and write the next.
