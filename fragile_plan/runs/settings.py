@@ -45,7 +45,7 @@ def _check_callbacks(name: str, callbacks: Any) -> tuple[Any, ...]:
 _optional = partial(Option, optional=True)
 # A switch that is on by default, and off in the classic preset. ``Annotated`` reuses equal
 # values, so its check is a copy that no other option has.
-_MECHANISM = _optional(errors.check_bool)
+_MECHANISM = _optional(partial(errors.check_bool))
 Mechanism = Annotated[bool | None, _MECHANISM]
 Count = Annotated[int | None, _optional(errors.check_int)]
 Size = Annotated[int | None, _optional(partial(errors.check_int, maximum=MAX_COUNT))]

@@ -23,7 +23,6 @@ _LEAST_DEVIATION = 0.2
 _MEASURING, _FEWEST_REPEATS = 0.1, 4
 # A stage has about this many generations for each root of an axis; the population does the rest.
 _GENERATIONS = 25
-_LARGEST_POPULATION = 2048
 # A generation's variance should exceed the noise's by this much, over the root of its size.
 _SIGNAL = 5.0
 
