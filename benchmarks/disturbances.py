@@ -60,8 +60,8 @@ class System:
     angles: tuple[int, ...] = ()
 
 
-# `python -m benchmarks.disturbed --spreads` measures these. They are fixed here so that the
-# disturbances do not change with the planners.
+# `python -m benchmarks.disturbed --spreads` measures these again. They are fixed here so that
+# the disturbances do not change with the planners.
 SYSTEMS = {
     "Pendulum-v1": System("m", (0.78, 1.5), 0.67, angles=(0,)),
     "MountainCar-v0": System("force", (0.38, 0.024), 0.95),

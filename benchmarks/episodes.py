@@ -30,6 +30,7 @@ _BASELINE_SOURCES = (
     "benchmarks/baselines",
     "!benchmarks/baselines/spaces.py",
     "!benchmarks/baselines/race.py",
+    "!benchmarks/baselines/explorers.py",
 )
 SWARM = "fmc"
 PLANNER_NAMES = {
