@@ -22,9 +22,9 @@ def test_control_tunes_plays_draws_and_redoes_only_what_is_asked(tmp_path, capsy
     assert (tmp_path / "score_against_samples.png").stat().st_size > 5000
     assert capsys.readouterr().out.count("±") == 6 * 2
 
-    played = []
+    played, outcome = [], {"score": 7, "steps": 20, "n_samples": 640}
     monkeypatch.setattr(control, "plot", lambda *arguments: None)
-    monkeypatch.setattr(episodes, "run_episode", lambda job: played.append(job) or {"score": 7})
+    monkeypatch.setattr(episodes, "run_episode", lambda job: played.append(job) or outcome)
     control.main(quick)
     assert not played
     control.main([*quick, "--planners", "fmc", "--redo"])
