@@ -3,7 +3,7 @@
 import importlib
 from collections.abc import Callable
 from operator import attrgetter
-from typing import Any
+from typing import Any, Self
 
 
 def public_names(namespace: dict[str, Any], *more: str) -> list[str]:
@@ -32,3 +32,13 @@ def forwarded(path: str, doc: str | None = "", *, settable: bool = False) -> Any
         setattr(attrgetter(part)(owner), name, value)
 
     return property(attrgetter(path), assign if settable else None, doc=doc)
+
+
+class Closing:
+    """Makes ``with`` stand for a call of ``close`` at its end."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self: Any, *exception: object) -> None:
+        self.close()

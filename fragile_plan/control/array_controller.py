@@ -73,7 +73,6 @@ class ArrayController:
         self.reset()
 
     def reset(self) -> None:
-        """Forget everything."""
         self.budget, self.steps, self._hurried_size = Budget(), 0, _SURELY_QUICK
         self._kept: Any = None
         self._last: ArraySearch | None = None
@@ -157,7 +156,6 @@ class ArrayController:
         return self._searches[key]
 
     def count_move(self, dt: int) -> None:
-        """Note a move of the episode."""
         self.steps += dt
 
     def change_stops(self, settings: StepSettings) -> None:
@@ -168,12 +166,10 @@ class ArrayController:
         """Do nothing: plans hold wherever the move led."""
 
     def state_dict(self) -> dict[str, Any]:
-        """Return what lasts from one decision to the next, apart from the samples spent."""
         kept = None if self._kept is None else kind_of(self._kept).read(self._kept)
         return {"episode": {"steps": self.steps}, "kept_plans": kept}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Undo ``state_dict``."""
         self.steps, self.budget.spent = state["episode"]["steps"], state["n_samples"]
         self._kept, self._last = state["kept_plans"], None
 

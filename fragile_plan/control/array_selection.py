@@ -36,11 +36,8 @@ def virtual_rewards(
 def choose_clones(xp: Any, virtual: Any, places: Any, coins: Any) -> tuple[Any, Any]:
     """Return each walker's companion, and whether it clones. All arrays are (n,).
 
-    Walker i clones onto j if its coin, uniform from 0 to 1, is below (v_j - v_i) / v_i.
-
-    Args:
-        places: The companions' places from the worst, by ``virtual``. The best of r random rivals
-            is at n u^(1 / r), for a uniform u.
+    Walker i clones onto j if its coin, uniform from 0 to 1, is below (v_j - v_i) / v_i. ``places``
+    count from the worst: the best of r random rivals is at n u^(1 / r), for a uniform u.
     """
     companions = xp.argsort(virtual)[places]
     return companions, coins * virtual < virtual[companions] - virtual

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from numpy.random import Generator
 
 from fragile_plan.control.budget import Budget, shape_for
 from fragile_plan.control.futures import Plans, draw_seeds, imagine, play_out
@@ -145,7 +146,7 @@ class ChancePlanner(Planner):
         self._last_path: tuple[np.ndarray, np.ndarray] | None = None
 
     def search(
-        self, root: StatesEnv, budget: Budget, max_steps: int | None, rng: np.random.Generator
+        self, root: StatesEnv, budget: Budget, max_steps: int | None, rng: Generator
     ) -> StepWalkers:
         """Look ahead from ``root``, spending one decision's samples and a share of any saved."""
         rate = min(budget.rate, budget.left)
@@ -176,7 +177,7 @@ class ChancePlanner(Planner):
         return isinstance(space, spaces.Discrete) and moves >= _DEEP * FEWEST_FUTURES * space.n
 
     def _every_first_move(
-        self, root: StatesEnv, budget: Budget, max_steps: int | None, rng: np.random.Generator
+        self, root: StatesEnv, budget: Budget, max_steps: int | None, rng: Generator
     ) -> Plans | None:
         """Return a plan of one move for each legal action, if each can have swarms of its own."""
         space, dt = self.swarm.env.action_space, self.swarm.dt
@@ -191,12 +192,7 @@ class ChancePlanner(Planner):
         return Plans(actions[:, None], dts[:, None])
 
     def _each_action(
-        self,
-        root: StatesEnv,
-        firsts: Plans,
-        budget: Budget,
-        max_steps: int | None,
-        rng: np.random.Generator,
+        self, root: StatesEnv, firsts: Plans, budget: Budget, max_steps: int | None, rng: Generator
     ) -> np.ndarray:
         """Return the value of each first move, from swarms that go on from it in each future."""
         swarm, settings, n_actions = self.swarm, self._settings, len(firsts.dts)
@@ -263,7 +259,7 @@ class ChancePlanner(Planner):
         return walkers.sign * swarm.tree.trace(per_step)[1][walkers.states.id_walkers]
 
     def _propose_plans(
-        self, root: StatesEnv, budget: Budget, max_steps: int | None, rng: np.random.Generator
+        self, root: StatesEnv, budget: Budget, max_steps: int | None, rng: Generator
     ) -> Plans:
         """Return the best paths of a few swarms, each in its own future, for most of the budget."""
         swarm, settings = self.swarm, self._settings
@@ -288,7 +284,7 @@ class ChancePlanner(Planner):
         return Plans.of([(a[at], dts[at]) for (a, dts), at in zip(paths, rows, strict=True)])
 
     def _try_plans(
-        self, root: StatesEnv, plans: Plans, budget: Budget, rng: np.random.Generator
+        self, root: StatesEnv, plans: Plans, budget: Budget, rng: Generator
     ) -> np.ndarray:
         """Return each plan's mean return in futures that it was not made for."""
         n_futures = min(int(budget.left / plans.dts.sum()), _MOST_FUTURES)

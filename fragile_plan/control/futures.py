@@ -4,6 +4,7 @@ import time
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.random import Generator
 
 from fragile_plan.control.budget import Budget
 from fragile_plan.envs.base import Environment
@@ -50,11 +51,12 @@ def same_but_for_chance(env: Environment, one: StatesEnv, other: StatesEnv) -> b
         return False
     # Opaque states cannot be compared, and plain ones only once their futures are the same.
     seed = np.ones(1, dtype=np.int64)
-    reseeded = (imagine(env, walker, seed).states for walker in (one, other))
-    return one.states.dtype.hasobject or np.array_equal(*reseeded)
+    return one.states.dtype.hasobject or np.array_equal(
+        imagine(env, one, seed).states, imagine(env, other, seed).states
+    )
 
 
-def draw_seeds(rng: np.random.Generator, count: int) -> np.ndarray:
+def draw_seeds(rng: Generator, count: int) -> np.ndarray:
     """Return seeds of futures, small enough for any simulator to take."""
     return rng.integers(1, 2**31, count)
 
@@ -100,9 +102,7 @@ class Luck:
         mean, square, by_luck, often = self._sums / self._n_trials
         return bool(((by_luck > _DECISIVE * (square - mean**2)) & (often >= _OFTEN)).any())
 
-    def try_plan(
-        self, root: StatesEnv, plan: Plans, rng: np.random.Generator, budget: Budget
-    ) -> None:
+    def try_plan(self, root: StatesEnv, plan: Plans, rng: Generator, budget: Budget) -> None:
         """See whether the best plan, as much of it as is affordable, owes its place to luck."""
         allowed = min(budget.left, budget.rate) / 2
         length = int((np.cumsum(plan.dts) * _PLAN_FUTURES <= allowed).sum())
@@ -110,9 +110,7 @@ class Luck:
             start = Plans(plan.actions[:, :length], plan.dts[:, :length])
             self._play(root, start, draw_seeds(rng, _PLAN_FUTURES), budget)
 
-    def try_moves(
-        self, starts: StatesEnv, moves: Plans, rng: np.random.Generator, budget: Budget
-    ) -> None:
+    def try_moves(self, starts: StatesEnv, moves: Plans, rng: Generator, budget: Budget) -> None:
         """Try some of ``moves``, one for each of ``starts``, in case bad luck has hidden one."""
         cost = 2 * _TRIAL_MOVES * moves.dts.max()
         spare = budget.left - min(budget.rate, budget.left / 2)

@@ -17,19 +17,14 @@ from fragile_plan.errors import InvalidValueError
 
 
 class ArrayKind:
-    """The library, device and type of a state. This class is NumPy's, and the base of the others.
-
-    Attributes:
-        xp: The library's array API namespace.
-        dtype, size: The state's type and length.
-        real: The type of plans and scores: float64 if the state is, and otherwise float32.
-    """
+    """A state's array API namespace, device and type. This is NumPy's, and the others' base."""
 
     _needs_compat = False
 
     def __init__(self, state: Any) -> None:
         self.xp: Any = array_api_compat.array_namespace(state, use_compat=self._needs_compat)
         self.device, self.dtype, self.size = state.device, state.dtype, state.shape[0]
+        # The type of plans and scores: float64 if the state is, and otherwise float32.
         self.real = self.xp.float64 if state.dtype == self.xp.float64 else self.xp.float32
 
     def put(self, values: Any, dtype: Any = None) -> Any:
@@ -45,7 +40,6 @@ class ArrayKind:
         return np.asarray(array)
 
     def generator(self, seed: int) -> Any:
-        """Return the ``rng`` that a noisy ``step`` takes."""
         return np.random.default_rng(seed)
 
     def split(self, rng: Any, n: int) -> Sequence[Any]:
@@ -136,12 +130,10 @@ class _Jax(ArrayKind):
 
 
 def kind_of(state: Any) -> ArrayKind:
-    """Return the kind of a NumPy, Torch or JAX array."""
     if array_api_compat.is_torch_array(state):
         return _Torch(state)
     return _Jax(state) if array_api_compat.is_jax_array(state) else ArrayKind(state)
 
 
 def is_foreign(value: Any) -> bool:
-    """Whether ``value`` is an array of Torch or JAX."""
     return array_api_compat.is_torch_array(value) or array_api_compat.is_jax_array(value)

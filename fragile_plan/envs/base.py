@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self, TypeVar, cast
 import gymnasium
 import numpy as np
 
+from fragile_plan._aliases import Closing
 from fragile_plan.envs.actions import are_legal
 from fragile_plan.errors import InvalidValueError
 from fragile_plan.states import StateDict, StatesEnv, StatesModel
@@ -66,7 +67,7 @@ def exclusive(method: _Method) -> _Method:
     return cast(_Method, locked)
 
 
-class Environment(ABC):
+class Environment(Closing, ABC):
     """A simulator that steps a batch of saved states.
 
     A subclass writes ``reset`` and ``step``, and sets ``action_space`` so that a model can be
@@ -342,11 +343,5 @@ class Environment(ABC):
         """Undo ``pack_states``."""
         return packed
 
-    def close(self) -> None:  # noqa: B027 (most environments hold nothing)
+    def close(self) -> None:
         """Release processes, windows and emulators."""
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()

@@ -13,6 +13,7 @@ from fragile_plan.envs.base import Environment
 from fragile_plan.envs.costs import takes
 from fragile_plan.envs.specialise import borrowed, inlined, specialise
 from fragile_plan.errors import InvalidValueError, check_callable, check_int, check_seed
+from fragile_plan.kernels.jit import Floats, Ints
 from fragile_plan.kernels.random import make_key, normal, subkey, uniform
 from fragile_plan.states import StatesEnv, StatesModel
 
@@ -257,9 +258,7 @@ class CompiledEnvironment(Environment):
         if not self._run_kernel(env_states, env_states.rewards, model_states.actions, dts):
             super().advance(model_states, env_states, dts)
 
-    def advance_segment(
-        self, env_states: StatesEnv, actions: np.ndarray, dts: np.ndarray
-    ) -> np.ndarray:
+    def advance_segment(self, env_states: StatesEnv, actions: np.ndarray, dts: Ints) -> Floats:
         self._check_segment(env_states, actions, dts)
         n = env_states.n
         is_plain = type(self).advance is CompiledEnvironment.advance

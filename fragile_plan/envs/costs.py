@@ -48,13 +48,11 @@ class Costs:
         return values * (-1.0 if self._name == "cost" else 1.0)
 
     def final_rewards(self, after: Any, n: int, xp: Any = np) -> Any:
-        """Return minus ``final_cost``, or 0 if there is none."""
         if self.final_cost is None:
             return 0.0
         return _one_each("final_cost", self.final_cost(after), n, xp) * -1.0
 
     def deaths(self, after: Any, n: int, xp: Any = np) -> Any:
-        """Return ``is_dead`` as flags, or False if there is none."""
         if self.is_dead is None:
             return False
         flags = _one_each("is_dead", self.is_dead(after), n, xp)
@@ -66,7 +64,6 @@ class Costs:
         return xp.astype(flags, xp.bool)
 
     def not_finite(self) -> InvalidValueError:
-        """Return the error for a search in which no walker had a finite cost."""
         given = {self._name: self.running, "final_cost": self.final_cost}
         names = " or ".join(name for name, function in given.items() if function) or "the state"
         return InvalidValueError(
@@ -96,7 +93,6 @@ def optional(name: str, function: Any, *arguments: str) -> BatchFunction | None:
 
 
 def describe(value: Any) -> str:
-    """Return the type and shape of what a function returned, for a message."""
     kind = f"{type(value).__module__.partition('.')[0]}.{type(value).__name__}"
     kind = kind.removeprefix("builtins.")
     if hasattr(value, "shape") and hasattr(value, "dtype"):
@@ -105,7 +101,6 @@ def describe(value: Any) -> str:
 
 
 def is_real_array(value: Any, xp: Any) -> bool:
-    """Whether ``value`` is an array of real numbers or flags in the namespace ``xp``."""
     # Torch calls its array Tensor. JAX's tracers pass for its ndarray.
     array_type = xp.ndarray if hasattr(xp, "ndarray") else xp.Tensor
     return isinstance(value, array_type) and xp.isdtype(

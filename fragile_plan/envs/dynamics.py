@@ -94,7 +94,6 @@ class Dynamics(Environment):
         return state
 
     def next_states(self, kind: ArrayKind, member: int, states: Any, actions: Any, rng: Any) -> Any:
-        """Call one of the ``step`` functions, and check the shape and type of its answer."""
         after = self.members[member](states, actions, *[rng] * self._takes_rng[member])
         if type(after) is type(states) and (after.shape, after.dtype) == (states.shape, kind.dtype):
             return after
@@ -122,7 +121,6 @@ class Dynamics(Environment):
 
     @property
     def kind(self) -> ArrayKind:
-        """The kind of array that ``start`` is."""
         if self._example is None:
             raise InvalidValueError(
                 "This Dynamics has no first state: build it with start=. Only StepSwarm.plan does "
@@ -198,7 +196,6 @@ class Dynamics(Environment):
     def _step_once(
         self, kind: ArrayKind, rows: np.ndarray, actions: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return the next rows, the rewards and the deaths."""
         rows, dtype = rows.copy(), kind.dtype if actions.dtype.kind == "f" else None
         actions = actions if dtype is not None else actions.astype(np.int64)
         members = rows[:, _KEY] % len(self.members)
@@ -219,7 +216,6 @@ class Dynamics(Environment):
 
 
 def _takes_rng(step: BatchFunction) -> bool:
-    """Whether ``step`` needs a third argument, or has one called ``rng``."""
     noisy = takes(step, 2) is False or bool(takes(step, 2, named="rng"))
     if noisy and not takes(step, 3):
         raise InvalidValueError(

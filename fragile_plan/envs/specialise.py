@@ -49,7 +49,6 @@ def inlined(function: Callable[..., Any]) -> Any:
 
 
 def specialise(loop: Any, **constants: Any) -> ThreadedKernel:
-    """Return the kernel of ``loop`` with ``constants`` in place of the globals of those names."""
     copy = types.FunctionType(loop.__code__, loop.__globals__ | constants)
     digest, seen = hashlib.blake2b(digest_size=10), set[Any]()
     parts = list(_ingredients_of_function(copy, seen))

@@ -197,7 +197,6 @@ def climb(parents: Ints, nodes: Ints, newest: int) -> None:
 
 @kernel
 def path_to(parents: Ints, node: int) -> np.ndarray:
-    """Return the nodes from just below the root down to ``node``."""
     length, above = 0, node
     while parents[above] >= 0:
         length, above = length + 1, parents[above]

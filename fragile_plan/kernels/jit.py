@@ -135,7 +135,6 @@ class ThreadedKernel:
         self._parallel = kernel(twin, parallel=True)
 
     def for_size(self, n_walkers: int) -> Callable[..., Any]:
-        """Return the build that is faster for a batch of this size."""
         return self._threaded if n_walkers >= THREADED_FROM and _Threads.usable else self.serial
 
     def _threaded(self, *arguments: Any) -> Any:

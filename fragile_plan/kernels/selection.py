@@ -104,7 +104,6 @@ def squash(values: Floats, scale: tuple[float, float, float, float], out: Floats
 
 @inner()
 def raise_to(values: Floats, power: float) -> None:
-    """Raise ``values`` to ``power`` in place."""
     if power != 1.0:
         for i in range(len(values)):
             values[i] = values[i] ** power

@@ -17,7 +17,7 @@ import numpy as np
 import torch
 
 from fragile_plan import errors
-from fragile_plan._aliases import forwarded
+from fragile_plan._aliases import Closing, forwarded
 from fragile_plan.envs.parallel import check_workers
 from fragile_plan.errors import FileFormatError, InvalidValueError
 from fragile_plan.files.container import PathLike, unless_in_use
@@ -46,7 +46,7 @@ _DEFAULT_SECONDS = 60.0
 _SECONDS_BETWEEN_SAVES = 30.0
 
 
-class ExpertIteration(Stateful):
+class ExpertIteration(Stateful, Closing):
     """Trains a policy and value network on what guided swarms decide.
 
     Args:
@@ -309,12 +309,6 @@ class ExpertIteration(Stateful):
         """End the workers or Ray's actors. The network can still act, and be saved."""
         self._actors.close()
         self._problem.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def __repr__(self) -> str:
         names = ", ".join(dict.fromkeys(self._problem.env_names))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fragile_plan.errors import InvalidValueError
-from fragile_plan.kernels.jit import kernel
+from fragile_plan.kernels.jit import Flags, Floats, kernel
 from fragile_plan.learning.stateful import Commit, Stateful, assign
 
 Params = dict[str, np.ndarray]
@@ -50,9 +50,7 @@ class FrozenPerceptron:
             for i in range(sum(name.startswith("weights.") for name in params))
         ]
 
-    def __call__(
-        self, observations: np.ndarray, legal: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def __call__(self, observations: np.ndarray, legal: Flags) -> tuple[Floats, Floats]:
         n = len(observations)
         hidden = _standardised(np.ascontiguousarray(observations).reshape(n, -1), *self._input)
         for weights, biases in self._layers[:-1]:

@@ -13,12 +13,8 @@ class Guide:
     """What a model and a critic share, so that one forward pass an epoch serves both.
 
     The critic leaves each walker's policy in a field of its state. That is cloned with the walker,
-    and the model finds it there.
-
-    Args:
-        network: The frozen network. It may be replaced between searches.
-        form: The form of its policy.
-        tag: Tells this network's field from another's, should a swarm mix two.
+    and the model finds it there. ``tag`` tells this network's field from another's, should a swarm
+    mix two. The frozen ``network`` may be replaced between searches.
     """
 
     def __init__(self, network: Frozen, form: PolicyForm, tag: str = "") -> None:

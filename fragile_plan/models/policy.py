@@ -21,7 +21,6 @@ _SIZES = (0.05, 1.0)
 
 
 def is_module(candidate: Any) -> bool:
-    """Whether it is a ``torch.nn.Module``."""
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(candidate, torch.nn.Module)
 

@@ -38,16 +38,6 @@ class Space:
     Fixed axes are dropped, and each of the d others, or its logarithm, is divided by a power of two
     near its width. That is exact, so an optimum near zero in a huge box loses no digit. A whole
     number owns the interval that rounds to it.
-
-    Attributes:
-        low, high: (d,) the bounds.
-        start_low, width: (d,) the finite box in which searches start.
-        near: (d,) the width of a box that suits ``x0`` or ``x_scale``, at most ``width``.
-        unit: (d,) a length that is small for the box, and at most 1 for the user.
-        grain: (d,) the distance to the next whole number, roughly if logarithmic; 0 if continuous.
-        start: (d,) the point that the user started from, if any.
-        n_points: How many points the box holds, which is finite if all axes are whole or fixed.
-        is_plain: The user's axes are all continuous and linear, and have no ``x_scale``.
     """
 
     def __init__(self, bounds: Bounds, x0: Any, integrality: Any, x_scale: Any, log: Any) -> None:
@@ -57,7 +47,9 @@ class Space:
         self._log = _per_axis("log", False if log is None else log, shape, True)
         sizes = None if x_scale is None else _per_axis("x_scale", x_scale, shape, False)
         self._warped = bool(self._whole.any() or self._log.any())
-        self.is_plain = not self._warped and sizes is None
+        self.is_plain = (
+            not self._warped and sizes is None
+        )  # All axes are continuous, linear, unscaled.
         low, high = self._limits(bounds)
         if x0 is not None and (x0.ravel()[self._log] <= 0).any():
             raise InvalidValueError(f"x0={x0!r:.80}: log needs it to be positive on its axes.")
@@ -68,7 +60,7 @@ class Space:
             straight.low[self._log] = np.maximum(low[self._log], -_LARGEST_LOG)
             straight.high[self._log] = np.minimum(high[self._log], _LARGEST_LOG)
         self.fixed, width = box.low, box.high - box.low
-        self.n_points = math.inf
+        self.n_points = math.inf  # In the box: finite if all axes are whole or fixed.
         if (self._whole | (width == 0)).all():
             self.n_points = math.prod((self._high - self._low + 1).tolist())
         # A box that is a single point keeps one axis, so that no array is empty.
@@ -78,15 +70,17 @@ class Space:
         self.d, self.width = len(width), width / self.scale
         with np.errstate(over="ignore"):
             self.low, self.high = np.stack([straight.low, straight.high])[:, self.free] / self.scale
-        self.start_low = box.low[self.free] / self.scale
-        self.start = None if centre is None else centre[self.free] / self.scale
+        self.start_low = box.low[self.free] / self.scale  # With `width`, where searches start.
+        self.start = None if centre is None else centre[self.free] / self.scale  # The user's x0.
+        # A length that is small for the box, and at most 1 for the user.
         self.unit = np.minimum(0.1 * self.width, 1.0 / self.scale)
+        # The distance to the next whole number, roughly if logarithmic; 0 if continuous.
         self.grain = self._whole[self.free] / self.scale
         if sizes is None:
             sizes = np.zeros(len(low)) if centre is None else np.abs(centre) * ~self._log
         near = np.maximum(sizes[self.free] / self.scale, self.grain) * 4
         own = (sizes[self.free] > 0) & (near < _OWN_SCALE_UNDER * self.width)
-        self.near = np.where(own, near, self.width)
+        self.near = np.where(own, near, self.width)  # A width that suits `x0` or `x_scale`.
 
     def _limits(self, bounds: Bounds) -> tuple[np.ndarray, np.ndarray]:
         """Note the least and the greatest value of each axis, and return them straightened."""

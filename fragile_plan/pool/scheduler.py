@@ -86,10 +86,8 @@ def _end(slots: list[_Slot], owner: int) -> None:
 class Pool:
     """Runs pure tasks on ``size`` workers, which start at the first task and end with the pool.
 
-    Args:
-        launch: Starts the given number of workers.
-        resident: The ``(function, *arguments)`` that builds what each worker keeps.
-        timeout: Seconds after which a task counts as hung. None follows the pace seen so far.
+    ``launch`` starts a number of workers, and ``resident``, a ``(function, *arguments)``, builds
+    what each keeps. A task counts as hung after ``timeout`` seconds; None follows the pace so far.
     """
 
     def __init__(

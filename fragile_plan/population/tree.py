@@ -106,10 +106,8 @@ class Tree:
     ) -> tuple[int, int, int, int]:
         """Add a node for each move whose ``dts`` is not 0, and credit its walker.
 
-        The arrays may have a second axis: each walker's moves, in order.
-
-        Returns:
-            How many moves were made, their steps in all, and how many gained and lost reward.
+        The arrays may have a second axis: each walker's moves, in order. Return how many moves were
+        made, their steps in all, and how many gained and lost reward.
         """
         n, size, held = len(dts), self._size, self._actions
         if size + dts.size > len(held):

@@ -11,8 +11,14 @@ from fragile_plan.kernels.random import make_key
 from fragile_plan.kernels.selection import draw_companions
 from fragile_plan.limits import MAX_RIVALS
 from fragile_plan.population.cloning import Cloner
-from fragile_plan.population.distances import DistanceFunction
-from fragile_plan.population.selection import Contest, Fractal, Niching, Selection, shield
+from fragile_plan.population.selection import (
+    Contest,
+    DistanceFunction,
+    Fractal,
+    Niching,
+    Selection,
+    shield,
+)
 from fragile_plan.population.traits import Traits
 from fragile_plan.population.tree import Tree
 from fragile_plan.states import StateDict, StatesEnv, StatesModel, StatesWalkers
@@ -229,18 +235,9 @@ class Walkers:
             merits = np.where(spent, -np.inf, merits)
         else:
             merits = self.returns() if self.sign > 0 else -self.returns()
-        contest = Contest(
-            key,
-            self.group,
-            merits,
-            self.env_states.observs,
-            spent,
-            self.reward_scale,
-            self.distance_scale,
-            self.traits.living_costs,
-            outlook is not None,
-            self.states,
-        )
+        observs, scales = self.env_states.observs, (self.reward_scale, self.distance_scale)
+        known = self.traits.living_costs, outlook is not None
+        contest = Contest(key, self.group, merits, observs, spent, *scales, *known, self.states)
         ancestors = selection.select(contest)
         if keepers is not None:
             shield(keepers, ancestors, self.states)

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Self, Unpack
 
 import numpy as np
 
+from fragile_plan._aliases import Closing
 from fragile_plan.envs.base import Environment
 from fragile_plan.envs.parallel import PooledEnv, with_workers
 from fragile_plan.errors import FileFormatError, InvalidValueError, check_option_names
@@ -24,7 +25,7 @@ _HISTORY_POINTS = 1024
 _COUNTING_STOPS = ("max_epochs", "max_steps", "max_samples", "max_seconds")
 
 
-class Run(ABC):
+class Run(Closing, ABC):
     """Repeats ``run_step`` until something says stop.
 
     Attributes:
@@ -299,12 +300,6 @@ class Run(ABC):
             self.env.close()
         elif self._owns_workers and isinstance(self.env, PooledEnv):
             self.env.stop_workers()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def _summary(self) -> dict[str, Any]:
         counts = {"epoch": self.epoch, "n_samples": self.n_samples}

@@ -13,7 +13,7 @@ from fragile_plan.envs.parallel import check_workers
 from fragile_plan.errors import InvalidValueError
 from fragile_plan.limits import MAX_COUNT, MAX_RIVALS, MAX_SAMPLES
 from fragile_plan.models.dt import ConstantDt, DtSampler
-from fragile_plan.population.distances import DistanceFunction
+from fragile_plan.population.selection import DistanceFunction
 from fragile_plan.population.walkers import check_ignore_clone
 
 

@@ -124,8 +124,7 @@ class Frontier(Archive):
     ) -> None:
         """Give at ``most`` so many walkers a place and an untried move. The others get no steps.
 
-        Args:
-            path, onward: The nodes and actions of a solution, which is to be shortened, if any.
+        ``path`` and ``onward`` are the nodes and actions of a solution to be shortened, if any.
         """
         walkers, notes, (tries, finds) = self._walkers, self.notes, self.learnt["luck"]
         rows = self.open_rows(walkers.max_steps)

@@ -14,8 +14,7 @@ import numpy as np
 from fragile_plan.kernels.regression import add_products, fit_value, quadratic_features
 from fragile_plan.models.base import Model
 from fragile_plan.models.continuous import CorrelatedContinuous
-from fragile_plan.population.distances import as_rows
-from fragile_plan.population.selection import Contest, Selection
+from fragile_plan.population.selection import Contest, Selection, as_rows
 from fragile_plan.population.walkers import Walkers
 from fragile_plan.states import StatesEnv
 
@@ -174,11 +173,8 @@ def draw_leaders(
 ) -> np.ndarray:
     """Return whom each walker copies if it clones, (n,), or -1 where its group still searches.
 
-    Of k running walkers, the r-th best is drawn with chance ln(1 + 1 / r) / ln(k + 1).
-
-    Args:
-        merits: (n,) by which they rank. Higher is better.
-        reward_range: The least and the greatest reward that a move has earned.
+    Of k running walkers, the r-th best by ``merits``, (n,), is drawn with chance ln(1 + 1 / r) /
+    ln(k + 1). ``reward_range`` is the least and the greatest that a move has earned.
     """
     running = walkers.running().reshape(-1, walkers.group)
     merits, firsts = merits.reshape(running.shape), np.arange(0, running.size, walkers.group)

@@ -21,9 +21,7 @@ _CALM = 32
 class Restarts:
     """The seam, and the rule that remembers nothing. A depth is a number of epochs from the start.
 
-    Args:
-        root: One walker at the start of the search.
-        caution: What to begin with.
+    It is built from one walker at the start of the search, and the ``caution`` to begin with.
     """
 
     def __init__(self, root: Population, caution: int = 0) -> None:

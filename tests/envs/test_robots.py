@@ -6,7 +6,7 @@ import pytest
 
 import fragile_plan as fp
 from fragile_plan.envs.base import Environment
-from fragile_plan.envs.robots import tasks
+from fragile_plan.envs.robots.stock import TASKS
 from fragile_plan.errors import InvalidValueError
 
 mujoco = pytest.importorskip("mujoco")
@@ -71,8 +71,8 @@ def test_anything_changed_or_wrapped_takes_the_general_path(monkeypatch):
         patch.setattr(kind, "step", lambda env, action, step=kind.step: step(env, action))
         changed.append(fp.make_env(task))
     # A formula that is not Gymnasium's, as after a new release of it.
-    wrong = tasks.TASKS["inverted_pendulum_v5"]._replace(judge=lambda *_: (0.5, False))
-    monkeypatch.setitem(tasks.TASKS, "inverted_pendulum_v5", wrong)
+    wrong = TASKS["inverted_pendulum_v5"]._replace(judge=lambda *_: (0.5, False))
+    monkeypatch.setitem(TASKS, "inverted_pendulum_v5", wrong)
     changed.append(fp.make_env(task))
     assert "mujoco batch" not in [env.method for env in changed]
 

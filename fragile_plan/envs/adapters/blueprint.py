@@ -60,9 +60,8 @@ class _Layer:
 class Blueprint:
     """A record of ``env``, which is only read, from which any number of copies can be built.
 
-    Args:
-        factory: Builds an equal environment, to check copies against or to take their place.
-        watched: Whether the caller reads ``info``.
+    ``factory`` builds an equal environment, to check copies against or to take their place.
+    ``watched`` says that the caller reads ``info``.
     """
 
     shared_values: Sequence[Any] = ()  # What the copies' functions use but do not own.

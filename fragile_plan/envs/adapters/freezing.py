@@ -48,9 +48,8 @@ def is_ordinary(kind: type) -> bool:
 class Freezer:
     """Freezes the values of one state.
 
-    Args:
-        anchors: The id of each object that stays where it is, to its index.
-        pins: More of them, whose indices count down from -1.
+    ``anchors`` maps the id of each object that stays where it is to its index. ``pins`` are more of
+    them, whose indices count down from -1.
     """
 
     __slots__ = ("_alive", "_indices", "_pins", "generators", "sources")
@@ -170,10 +169,8 @@ def _is_saved_generator(value: Any) -> bool:
 class Thawer:
     """Makes new values from those of one state, in the order in which they were frozen.
 
-    Args:
-        anchors, pins: The objects that stay where they are.
-        generators: The ``generators`` of the freezer.
-        spare: Generators to use again, each with the state that it is in.
+    ``anchors`` and ``pins`` are the objects that stay where they are, and ``generators`` is the
+    freezer's. ``spare`` holds generators to use again, each with the state that it is in.
     """
 
     __slots__ = ("_generators", "_made", "_pins", "_spare")

@@ -153,9 +153,8 @@ class _Model:
 class Physics:
     """All the MuJoCo structures among ``values``. A state has an entry for each model and data.
 
-    Args:
-        whole: Copy all of the data, which is exact for any task but far larger.
-        refresh: Run ``mj_step1`` after restoring, for a task whose step starts with ``mj_step2``.
+    ``whole`` copies all of the data, which is exact for any task but far larger. ``refresh`` runs
+    ``mj_step1`` after restoring, for a task whose step starts with ``mj_step2``.
     """
 
     def __init__(self, values: list[Any], whole: bool, refresh: bool) -> None:

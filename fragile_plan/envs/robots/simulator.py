@@ -157,9 +157,8 @@ class Simulator:
     def roll_out(self, rows: np.ndarray, controls: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Play ``controls``, (n, T, nu), from ``rows``, (n, width).
 
-        Returns:
-            The row after each step, (n, T, width), and how many steps were sound, (n,). The
-            next one was unstable, and the rows from there on mean nothing.
+        Return the row after each step, (n, T, width), and how many steps were sound, (n,). The next
+        one was unstable, and the rows from there on mean nothing.
         """
         n, length = controls.shape[:2]
         after, n_sound = np.empty((n, length, self.layout.width)), np.full(n, length)

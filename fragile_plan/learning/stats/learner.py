@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fragile_plan.errors import InvalidValueError, check_int
+from fragile_plan.kernels.jit import Flags, Floats
 from fragile_plan.learning.arrays import check_array, entropy, log
 from fragile_plan.learning.stats.stats import Stats
 
@@ -29,11 +30,7 @@ def value_stats(targets: np.ndarray, values: np.ndarray, stats: Stats) -> None:
 
 
 def policy_stats(
-    target: np.ndarray,
-    prior: np.ndarray | None,
-    log_probs: np.ndarray,
-    legal: np.ndarray,
-    stats: Stats,
+    target: Floats, prior: Floats | None, log_probs: Floats, legal: Flags, stats: Stats
 ) -> None:
     """Log how the swarm's policy, the network's then and the network's now compare; all (n, k)."""
     stats.mean("policy-conc", target.max(axis=-1).mean())
@@ -46,9 +43,7 @@ def policy_stats(
     _summarise("p.outputs", log_probs, stats)
 
 
-def gaussian_stats(
-    target: np.ndarray, prior: np.ndarray | None, policy: np.ndarray, stats: Stats
-) -> None:
+def gaussian_stats(target: Floats, prior: Floats | None, policy: Floats, stats: Stats) -> None:
     """The same for Gaussians, each (n, 2, action size): means, then standard deviations."""
     if prior is not None:
         stats.mean("kl-div.prior", _gaussian_divergence(prior, policy))

@@ -10,14 +10,10 @@ import numpy as np
 import torch
 
 from fragile_plan.errors import InvalidValueError, check_choice, check_float, check_int
+from fragile_plan.learning import network as networks
 from fragile_plan.learning.arrays import check_array
 from fragile_plan.learning.frozen import frozen_params
-from fragile_plan.learning.network import (
-    PolicyValueNetwork,
-    as_distribution,
-    checked_outputs,
-    module_inputs,
-)
+from fragile_plan.learning.network import PolicyValueNetwork
 from fragile_plan.learning.replay.records import named_fields
 from fragile_plan.learning.stateful import Commit, Stateful
 from fragile_plan.learning.stats import learner as report
@@ -163,13 +159,15 @@ class Learner(Stateful):
 
     def _evaluate(self, checked: CheckedBatch) -> tuple[torch.Tensor, ...]:
         """Return the policy, the values, and their weighted losses, float32 at any precision."""
-        observation, legal = module_inputs(self.network, checked.observation, checked.legal)
+        observation, legal = networks.module_inputs(
+            self.network, checked.observation, checked.legal
+        )
         target, value_target, weights = (torch.from_numpy(a).to(self.device) for a in checked[2:5])
         mixed = self.precision != "float32"
         dtype = getattr(torch, self.precision)
         with torch.autocast(self.device.type, dtype) if mixed else contextlib.nullcontext():
             outputs = self.network(observation, legal)
-        policy, values = checked_outputs(outputs, legal.shape)
+        policy, values = networks.checked_outputs(outputs, legal.shape)
         shares = weights / len(weights)
         policy_loss = shares @ cross_entropy(policy, target)
         return policy, values, policy_loss, shares @ (value_target - values).square()
@@ -235,7 +233,9 @@ class Learner(Stateful):
         if target.ndim == 2:
             report.policy_stats(target, prior, policy.cpu().numpy(), checked.legal, stats)
         else:
-            report.gaussian_stats(target, prior, as_distribution(policy).cpu().numpy(), stats)
+            report.gaussian_stats(
+                target, prior, networks.as_distribution(policy).cpu().numpy(), stats
+            )
 
     def _settings(self) -> dict[str, Any]:
         shapes = {name: list(value.shape) for name, value in self.network.state_dict().items()}

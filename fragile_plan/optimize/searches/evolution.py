@@ -127,9 +127,8 @@ def _strategy(n: int, d: int, shape: str) -> tuple[np.ndarray, np.ndarray]:
 class Evolution(Search):
     """Samples a Gaussian, and moves and shapes it towards the better samples.
 
-    Args:
-        covariance: Whether to learn a covariance as well as a step size.
-        local: Start each run small and at the best point, not wide with a larger population.
+    Without ``covariance`` it learns a step size alone. If ``local``, each run starts small and at
+    the best point, not wide with a larger population.
     """
 
     stored: tuple[str, ...] = (
