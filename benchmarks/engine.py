@@ -23,6 +23,7 @@ import fragile_plan as fp
 from benchmarks import harness
 from benchmarks.harness import Job, Outcome
 from fragile_plan.kernels.distance import companion_distances
+from fragile_plan.population.selection import Contest, Fractal
 
 _FIRST_DECISION = """
 import json, numba.core.event
@@ -107,12 +108,10 @@ def selection(job: Job) -> Outcome:
     n, rng = job["n_walkers"], np.random.default_rng(0)
     observs, returns = rng.normal(size=(n, 4)).astype(np.float32), rng.normal(size=n)
     dead = rng.random(n) < 0.05
-    walkers = fp.Walkers(n, {"observs": {"dtype": np.float32, "size": (4,)}}, {}, seed=0)
-
-    walkers.env_states.update(observs=observs, oobs=dead)
-    walkers.states.update(cum_rewards=returns)
+    rule = Fractal()
+    contest = Contest(0, n, returns, observs, dead, 1.0, 1.0, False, False, fp.StatesWalkers(n))
     peer = _repeated(20, lambda: fai_iteration(observs, returns, dead))
-    theirs, mine = fastest(job["rounds"], peer, _repeated(200, lambda: walkers._select(None, None)))
+    theirs, mine = fastest(job["rounds"], peer, _repeated(200, lambda: rule.select(contest)))
     return {"peer_us": 1e6 * theirs, "us": 1e6 * mine, "ratio": theirs / mine}
 
 

@@ -144,7 +144,8 @@ def test_a_doomed_swarm_is_replaced_before_the_root_follows_it_over_the_edge():
             return moved, 1 + 0.1 * moved, moved >= 40, False
 
     def lifetime(**options):
-        options |= {"samples_per_step": 200, "dt": 1, "max_epochs": 100}
+        # With a longer look-ahead there is room to go back without a rescue.
+        options |= {"samples_per_step": 200, "dt": 1, "max_epochs": 100, "step_epochs": 57}
         return np.mean([fp.StepSwarm(Slope(), seed=s, **options).run().n_epochs for s in range(8)])
 
     assert lifetime() > 85 > lifetime(revise=False)
