@@ -253,7 +253,8 @@ class ChancePlanner(Planner):
         """Return each walker's discounted return with the critic's part, higher being better."""
         swarm = self.swarm
         walkers = swarm.walkers
-        if self._settings.critic is not None or not self._settings.accumulate_rewards:
+        appraised = self._settings.critic is not None or swarm.env.has_final_rewards
+        if appraised or not self._settings.accumulate_rewards:
             return walkers.sign * walkers.returns()
         per_step = self._discount ** (1 / (swarm.dt.max_dt if swarm.dt else 1))
         return walkers.sign * swarm.tree.trace(per_step)[1][walkers.states.id_walkers]
@@ -292,7 +293,10 @@ class ChancePlanner(Planner):
             return np.full(len(plans.dts), self._path_values()[self.swarm.walkers.get_best_index()])
         ends, rewards = play_out(self.swarm.env, root, plans, draw_seeds(rng, n_futures), budget)
         returns = self.swarm.walkers.sign * rewards @ self._discount ** np.arange(rewards.shape[2])
-        return _mean_values(returns, ~(ends.oobs | ends.terminals).reshape(returns.shape))
+        running = ~(ends.oobs | ends.terminals).reshape(returns.shape)
+        if (final := self.swarm.env.final_rewards(ends)) is not None:
+            returns += running * self.swarm.walkers.sign * final.reshape(returns.shape)
+        return _mean_values(returns, running)
 
     def _candidates(self, root: StatesEnv, plans: Plans, values: np.ndarray) -> StepWalkers:
         """Return one walker for each plan, whose return is the plan's mean."""

@@ -94,7 +94,9 @@ class Dynamics(Environment):
         return state
 
     def next_states(self, kind: ArrayKind, member: int, states: Any, actions: Any, rng: Any) -> Any:
-        after = self.members[member](states, actions, *[rng] * self._takes_rng[member])
+        step, how = self.members[member], self._takes_rng[member]
+        third, named = [rng] * (how == "third"), {"rng": rng} if how == "by name" else {}
+        after = step(states, actions, *third, **named)
         if type(after) is type(states) and (after.shape, after.dtype) == (states.shape, kind.dtype):
             return after
         xp = kind.xp
@@ -215,10 +217,12 @@ class Dynamics(Environment):
         return rows, rewards, np.zeros(len(rows), bool) if died is False else kind.read(died)
 
 
-def _takes_rng(step: BatchFunction) -> bool:
-    noisy = takes(step, 2) is False or bool(takes(step, 2, named="rng"))
+def _takes_rng(step: BatchFunction) -> str:
+    if takes(step, 2, named="rng"):
+        return "by name"
+    noisy = takes(step, 2) is False
     if noisy and not takes(step, 3):
         raise InvalidValueError(
             f"step={step!r}: it must take (states, actions), or if noisy (states, actions, rng)."
         )
-    return noisy
+    return "third" if noisy else ""

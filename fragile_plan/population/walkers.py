@@ -10,15 +10,9 @@ from fragile_plan.errors import InvalidValueError
 from fragile_plan.kernels.random import make_key
 from fragile_plan.kernels.selection import draw_companions
 from fragile_plan.limits import MAX_RIVALS
+from fragile_plan.population import selection as rules
 from fragile_plan.population.cloning import Cloner
-from fragile_plan.population.selection import (
-    Contest,
-    DistanceFunction,
-    Fractal,
-    Niching,
-    Selection,
-    shield,
-)
+from fragile_plan.population.selection import Contest, DistanceFunction, Selection
 from fragile_plan.population.traits import Traits
 from fragile_plan.population.tree import Tree
 from fragile_plan.states import StateDict, StatesEnv, StatesModel, StatesWalkers
@@ -108,7 +102,7 @@ class Walkers:
         self.recycle_finished = errors.check_bool("recycle_finished", recycle_finished)
         self.max_steps = NO_LIMIT
         self.traits = traits or Traits()
-        rule = Niching if self.niching else Fractal
+        rule = rules.Niching if self.niching else rules.Fractal
         self.selection: Selection = rule(self.n_rivals, self.scale_observs, distance_function)
         self.epoch = 0
         self._seed = errors.check_seed(seed)
@@ -240,7 +234,7 @@ class Walkers:
         contest = Contest(key, self.group, merits, observs, spent, *scales, *known, self.states)
         ancestors = selection.select(contest)
         if keepers is not None:
-            shield(keepers, ancestors, self.states)
+            rules.shield(keepers, ancestors, self.states)
         self._cloner.apply(ancestors)
         selection.after_cloning()
 

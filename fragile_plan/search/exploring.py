@@ -135,10 +135,21 @@ class ExploringSearch(BestPathSearch):
         if not (cost := super().propose()) and not self._is_exhausted():
             if self.resting is not None:
                 self._call_swarm()
-            elif not self._call_archive(swarm_over=True):
+            elif not (self._call_archive(swarm_over=True) or self._retry_from_root()):
                 return 0
             return self.propose()
         return cost
+
+    def _retry_from_root(self) -> bool:
+        """Where only waiting for the time limit is untried, give the swarm alone one go at it."""
+        archive, walkers = self.archive, self.walkers
+        if not isinstance(archive, Frontier) or len(archive.open_rows(NO_LIMIT)):
+            return False
+        if due := not (archive.learnt["dropped"] or archive.learnt.get("retried")):
+            archive.learnt["retried"], self.depth, self._proposed = True, 0, None
+            walkers.set_population(self._root.take(np.zeros(walkers.n_walkers, dtype=np.int64)))
+            self._start_again()
+        return due
 
     def run_epoch(self) -> None:
         """In a puzzle, the archive's epoch is several small rounds, each following up the last."""
@@ -195,8 +206,10 @@ class ExploringSearch(BestPathSearch):
         if not isinstance(archive, Frontier) or len(archive.open_rows(NO_LIMIT)):
             return False
         # States are the same whatever the time limit's count, so idling until then was not tried.
-        may_idle = self.traits.living_costs and limit is not None
-        idling = (limit or 0) * self.least_cost()[0]
+        may_idle, places = self.traits.n_losses > 0 and limit is not None, archive.places.states
+        always_pays = self.traits.n_gains + self.traits.n_losses == self.traits.n_moves
+        waits = np.maximum((limit or 0) - places.steps, 0) * self.least_cost()[0] * always_pays
+        idling = (self.walkers.sign * places.cum_rewards + waits)[: archive.size].max()
         beats_idling = self.is_whole() and self.best_path()[0].merit >= idling
         return not archive.learnt["dropped"] and (beats_idling or not may_idle)
 

@@ -12,7 +12,7 @@ from fragile_plan.population.walkers import Walkers
 from fragile_plan.runs.checkpoint import pack_env_states
 from fragile_plan.runs.result import Result
 from fragile_plan.runs.run import Run
-from fragile_plan.runs.settings import Options, Stops
+from fragile_plan.runs.settings import Options, Stops, warn_unused
 from fragile_plan.search.epoch import Solver
 from fragile_plan.search.exploring import ExploringSearch
 from fragile_plan.search.presets import warn_of_cancelled
@@ -93,6 +93,8 @@ class Swarm(Run):
 
     def _make_search(self, model: Any) -> Solver:
         warn_of_cancelled(self.env, model, self.settings)
+        if self.env.has_final_rewards:
+            warn_unused(["final_cost"], "on which path a Swarm returns", "Use a StepSwarm.")
         return ExploringSearch(self.env, model, self.settings)
 
     def run_step(self) -> None:

@@ -1,5 +1,6 @@
 """A model given as batched functions: its checks, and its use as an ordinary environment."""
 
+import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -72,3 +73,27 @@ def test_rounding_that_depends_on_the_batch_is_drift_but_a_hidden_counter_is_not
     assert "depend on the batch" in str(fp.check_env(line(rounded)))
     with pytest.raises(fp.InexactEnvironmentError):
         fp.check_env(line(counting))
+
+
+def test_the_generator_goes_to_the_argument_named_rng():
+    def step(states, actions, gain=1.0, rng=None):
+        return states + gain * actions + rng.normal(0, 0.01, states.shape)
+
+    space = gymnasium.spaces.Box(-1, 1, (1,))
+    model = fp.Dynamics(step, cost=lambda x, u: (x[:, 0] - 5) ** 2, action_space=space)
+    assert fp.StepSwarm(model, seed=0).plan(np.zeros(1)).action[0] > 0.5
+
+
+def test_a_final_cost_counts_under_chance_and_a_swarm_says_that_it_only_guides():
+    model = fp.Dynamics(
+        lambda x, u, rng: x + 0.1 * u + rng.normal(0, 0.01, x.shape),
+        cost=lambda x, u: 0.01 * u[:, 0] ** 2,
+        final_cost=lambda x: 100 * (x[:, 0] - 1) ** 2,
+        action_space=gymnasium.spaces.Box(-1, 1, (1,)),
+        start=np.zeros(1),
+    )
+    options = {"max_steps": 20, "samples_per_step": 500, "keep_swarm": False, "seed": 0}
+    result = fp.StepSwarm(model, root_model=fp.FollowBestModel(), **options).run()
+    assert result.observation[0] == pytest.approx(1, abs=0.2)
+    with pytest.warns(UserWarning, match="final_cost has no effect on which path"):
+        fp.Swarm(model)

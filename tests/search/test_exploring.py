@@ -284,3 +284,47 @@ def test_a_picture_is_cut_into_cells():
 
     options = {"seed": 0, "n_walkers": 16, "max_samples": 20_000, "reward_limit": 1}
     assert fp.Swarm(Seen(), explore=True, **options).run().reward == 1
+
+
+class Counter(gymnasium.Env):
+    action_space, observation_space = gymnasium.spaces.Discrete(2), gymnasium.spaces.Discrete(11)
+
+    def __init__(self):
+        self.place = 0
+
+    def reset(self, *, seed=None, options=None):
+        self.place = 0
+        return 0, {}
+
+    def step(self, action):
+        self.place = min(max(self.place + 2 * int(action) - 1, 0), 10)
+        return self.place, float(self.place), False, False, {}
+
+
+@pytest.mark.parametrize("task", ["Counter-v0", "Taxi-v4", "MiniGrid-DoorKey-5x5-v0"])
+def test_a_run_built_from_a_used_environment_replays_and_resumes(task, monkeypatch, tmp_path):
+    pytest.importorskip("minigrid")
+    spec = gymnasium.envs.registration.EnvSpec("Counter-v0", Counter)
+    monkeypatch.setitem(gymnasium.registry, "Counter-v0", spec)
+    live = gymnasium.make(task)
+    live.reset(seed=0)
+    for _ in range(5):
+        live.step(1)
+    swarm = fp.Swarm(live, n_walkers=16, max_epochs=2, max_steps=12, seed=0)
+    result = swarm.run(start=live)
+    assert result.replay() == result.reward
+    swarm.save(tmp_path / "run.fmc")
+    resumed = fp.Swarm.load(tmp_path / "run.fmc").resume(max_epochs=20)
+    steps = np.repeat(resumed.actions, resumed.dts)
+    assert sum(live.step(action)[1] for action in steps) == pytest.approx(resumed.reward)
+
+
+def test_a_prize_best_taken_at_the_time_limit_is_not_ruled_out():
+    class Late(Counter):
+        def step(self, action):
+            reward = (0.0, 5.0, -1.0)[self.place]
+            self.place = min(self.place + 1, 2) if self.place else int(action)
+            return self.place, reward, False, False, {}
+
+    result = fp.Swarm(gymnasium.wrappers.TimeLimit(Late(), 20), seed=0).run()
+    assert result.reward == result.replay() == 5

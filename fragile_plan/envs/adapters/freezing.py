@@ -17,17 +17,8 @@ from typing import Any
 
 import numpy as np
 
-from fragile_plan.envs.adapters.values import (
-    CODE,
-    EMPTY_CELL,
-    GENERATORS,
-    SCALARS,
-    generator_state,
-    is_plain,
-    new_generator,
-    set_generator_state,
-    weak_recipe,
-)
+from fragile_plan.envs.adapters import values as kinds
+from fragile_plan.envs.adapters.values import EMPTY_CELL, GENERATORS, SCALARS, is_plain
 
 AS_IS, SEEN, LIST, TUPLE, DICT, DEQUE, SET, OBJECT, REDUCED, COPIED, GENERATOR, CHANCE = range(12)
 _COPY_HOOKS = ("__deepcopy__", "__setstate__", "__slots__", "__getnewargs__", "__getnewargs_ex__")
@@ -78,7 +69,7 @@ class Freezer:
                 return (AS_IS, value) if is_plain(value) else (TUPLE, self.each(value))
             if kind in (tuple, dict) and _is_saved_generator(value):
                 return self._saved_generator(value)
-            if (isinstance(value, CODE) and not _holds_objects(value)) or is_plain(value):
+            if (isinstance(value, kinds.CODE) and not _holds_objects(value)) or is_plain(value):
                 return AS_IS, value
         indices[key] = len(indices)
         self._alive.append(value)
@@ -96,7 +87,7 @@ class Freezer:
             blank = _rebound(value, None, *[None] * len(value.__code__.co_freevars))
             return REDUCED, self.each((_rebound, (blank, *_enclosed(value)), None, [], []))
         if kind is weakref.ref or kind in weakref.ProxyTypes:
-            return REDUCED, self.each((*weak_recipe(value), None, [], []))
+            return REDUCED, self.each((*kinds.weak_recipe(value), None, [], []))
         if is_ordinary(kind) and hasattr(value, "__dict__"):
             _MUTABLE.add(kind)
             return OBJECT, self.each(vars(value).values()), tuple(vars(value)), kind
@@ -104,7 +95,7 @@ class Freezer:
 
     def _add(self, generator: Any) -> int:
         self.sources.append(generator)
-        self.generators.append(generator_state(generator))
+        self.generators.append(kinds.generator_state(generator))
         return len(self.sources) - 1
 
     def _saved_generator(self, value: Any) -> Any:
@@ -117,7 +108,7 @@ class Freezer:
             generator = np.random.RandomState(0)
             generator.set_state(value)
         else:
-            generator = new_generator(value, 0)
+            generator = kinds.new_generator(value, 0)
             generator.bit_generator.state = value
         return CHANCE, self._add(generator), type(value).__name__
 
@@ -146,9 +137,9 @@ def _enclosed(function: Any) -> tuple[Any, ...]:
 
 def _holds_objects(code: Any) -> bool:
     if type(code) is types.BuiltinMethodType:
-        return not (is_plain(code.__self__) or isinstance(code.__self__, CODE))
+        return not (is_plain(code.__self__) or isinstance(code.__self__, kinds.CODE))
     enclosed = _enclosed(code) if type(code) is types.FunctionType else ()
-    return not all(is_plain(value) or isinstance(value, CODE) for value in enclosed)
+    return not all(is_plain(value) or isinstance(value, kinds.CODE) for value in enclosed)
 
 
 def _rebound(function: Any, defaults: Any, *values: Any) -> Any:
@@ -223,8 +214,8 @@ class Thawer:
         generator, old = self._spare[index] if index < len(self._spare) else (None, None)
         if old is not state:
             if _kind_of(old) != _kind_of(state):
-                generator = new_generator(state, 0)
-            set_generator_state(generator, state)
+                generator = kinds.new_generator(state, 0)
+            kinds.set_generator_state(generator, state)
         return generator
 
     def _rebuilt(self, body: list[Any]) -> Any:

@@ -9,15 +9,8 @@ from typing import Any, cast
 import gymnasium
 import numpy as np
 
-from fragile_plan.envs.adapters import atari, layers
-from fragile_plan.envs.adapters.adapter import (
-    Adapter,
-    IsDead,
-    Stepwise,
-    as_reward,
-    can_be_drawn,
-    picture_of,
-)
+from fragile_plan.envs.adapters import adapter, atari, layers
+from fragile_plan.envs.adapters.adapter import Adapter, IsDead, Stepwise
 from fragile_plan.envs.adapters.blueprint import Blueprint
 from fragile_plan.envs.adapters.emulator import ROLL_OVER
 from fragile_plan.envs.adapters.endings import Endings
@@ -160,7 +153,7 @@ class GymnasiumAdapter(Stepwise):
             lives, before = emulator.ale.lives() if emulator else 0, reward
             given = action if taken == dt else self._actions.another(action)
             observation, reward, terminated, truncated, info = keeper.step(given)
-            reward = as_reward(reward, self.name)
+            reward = adapter.as_reward(reward, self.name)
             total += reward
             ended = terminated or truncated
             if emulator is not None:
@@ -202,7 +195,7 @@ class GymnasiumAdapter(Stepwise):
 
     @exclusive
     def draw(self, state: Any) -> np.ndarray | None:
-        if not can_be_drawn(self._keeper.env):
+        if not adapter.can_be_drawn(self._keeper.env):
             return None
         easel = self._easel
         if not self._blueprint.is_cheap:  # Its copies may all drive one simulator.
@@ -212,7 +205,7 @@ class GymnasiumAdapter(Stepwise):
             easel.restore(state[0])
             if easel.emulator is not None:
                 return easel.emulator.next_screen()
-            picture = picture_of(easel.env, self.name, restored=True)
+            picture = adapter.picture_of(easel.env, self.name, restored=True)
             if isinstance(easel, Replayer):  # The next state to draw is likely to follow this one.
                 easel.save()
         # Left open, its OpenGL context would be spoilt by the closing of any other.
@@ -271,7 +264,10 @@ class GymnasiumAdapter(Stepwise):
     def pack_states(self, states: np.ndarray) -> Any:
         # Classes that the probe met go by name. Any other needs pickle.
         known = self._classes
-        return self._with_classes(states, lambda k: path_of(k) if path_of(k) in known else k)
+        packed = self._with_classes(states, lambda k: path_of(k) if path_of(k) in known else k)
+        if packed and isinstance(self._keeper, Snapshots):
+            packed[0] = (*packed[0], self._keeper.implied())  # It may be a copy of a used one.
+        return packed
 
     def unpack_states(self, packed: Any) -> np.ndarray:
         def known(kind: Any) -> Any:
@@ -279,7 +275,15 @@ class GymnasiumAdapter(Stepwise):
                 raise FileFormatError(f"A saved state holds a {kind}, and {self.name} has none.")
             return self._classes[kind] if isinstance(kind, str) else kind
 
-        return object_array(self._with_classes(packed, known))
+        states, keeper = self._with_classes(packed, known), self._keeper
+        if isinstance(keeper, Snapshots) and len(packed) and len(packed[0]) > 2:
+            missing = [
+                {name: v for name, v in theirs.items() if repr(v) != repr(ours.get(name, ...))}
+                for theirs, ours in zip(packed[0][2], keeper.implied(), strict=False)
+            ]
+            if any(missing):
+                states = [(keeper.completed(state, missing), reward) for state, reward in states]
+        return object_array(states)
 
     def _with_classes(self, states: Any, change: Any) -> list[Any]:
         if self.method == "replay":

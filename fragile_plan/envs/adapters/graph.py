@@ -17,15 +17,8 @@ import gymnasium
 import numpy as np
 
 from fragile_plan.envs.adapters import layers
-from fragile_plan.envs.adapters.values import (
-    CODE,
-    EMPTY_CELL,
-    GENERATORS,
-    SCALARS,
-    is_plain,
-    same,
-    weak_recipe,
-)
+from fragile_plan.envs.adapters import values as kinds
+from fragile_plan.envs.adapters.values import CODE, SCALARS
 
 Path = tuple[Any, ...]
 """The index of a layer, then attribute names, keys and indices."""
@@ -34,7 +27,7 @@ ABSENT: Any = type("Absent", (), {"__repr__": lambda _: "absent"})()
 PRIVATE = "__private_copy__"
 _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 _OWN = ("__defaults__", "__kwdefaults__", "__dict__")
-_OPAQUE = (type, types.ModuleType, logging.Logger, gymnasium.Space, *GENERATORS)
+_OPAQUE = (type, types.ModuleType, logging.Logger, gymnasium.Space, *kinds.GENERATORS)
 _ENGINES = ("mujoco", "dm_control.mujoco", "ale_py._ale_py", "Box2D", f"{__package__}.emulator")
 
 
@@ -71,7 +64,7 @@ def variables_of(function: types.FunctionType) -> dict[str, Any]:
     elif "<" not in code.co_qualname or (_wraps_code(function) and is_library(function.__module__)):
         return {}
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-        if cell != EMPTY_CELL:
+        if cell != kinds.EMPTY_CELL:
             variables[name] = cell.cell_contents
     for name in _OWN:
         if value := getattr(function, name):
@@ -125,19 +118,19 @@ def parts_of(value: Any) -> Mapping[Any, Any] | None:
     if kind is np.ndarray:
         return dict(enumerate(value.flat)) if value.dtype == object else None
     if kind is weakref.ref or kind in weakref.ProxyTypes:
-        return {"target": weak_recipe(value)[1][0]}
+        return {"target": kinds.weak_recipe(value)[1][0]}
     if isinstance(value, dict):
         makes = value.default_factory if isinstance(value, defaultdict) else None
         return value if makes is None else {**value, "default_factory": makes}
     if isinstance(value, list | tuple | deque):
-        return None if is_plain(value) else dict(enumerate(value))
+        return None if kinds.is_plain(value) else dict(enumerate(value))
     if kind is types.FunctionType:
         return variables_of(value)
     if kind in (types.MethodType, types.BuiltinMethodType):
         return {name: getattr(value, name, None) for name in ("__self__", "__func__")}
     if kind is functools.partial:
         return {"func": value.func, "args": value.args, "keywords": value.keywords}
-    if isinstance(value, _OPAQUE) or layers.comes_from(value, *_ENGINES) or is_plain(value):
+    if isinstance(value, _OPAQUE) or layers.comes_from(value, *_ENGINES) or kinds.is_plain(value):
         return None
     if isinstance(value, gymnasium.Env):
         tables = layers.tables_of(value)
@@ -181,7 +174,7 @@ def walk(roots: Iterable[Any], parts: Callable[..., Any] = parts_of) -> Iterator
     seen = {}
     while queue:
         path, value = queue.popleft()
-        if id(value) not in seen and not is_plain(value):
+        if id(value) not in seen and not kinds.is_plain(value):
             seen[id(value)] = value
             yield path, value
             held = (parts(value) or {}).items()
@@ -191,7 +184,7 @@ def walk(roots: Iterable[Any], parts: Callable[..., Any] = parts_of) -> Iterator
 def generators_in(roots: Iterable[Any]) -> list[Any]:
     """Return the random generators that can be reached from ``roots``, in a fixed order."""
     found = walk(roots, lambda v: vars(v) if isinstance(v, gymnasium.Space) else parts_of(v))
-    return [value for _, value in found if isinstance(value, GENERATORS)]
+    return [value for _, value in found if isinstance(value, kinds.GENERATORS)]
 
 
 def pairs(ours: list[Any], theirs: list[Any]) -> Iterator[tuple[Path, Any, Any]]:
@@ -229,8 +222,8 @@ def _are_built_alike(a: Any, b: Any) -> bool:
 def differences(ours: list[Any], theirs: list[Any]) -> Iterator[Path]:
     """Yield the paths at which two stacks hold different data, generators and engines aside."""
     for path, *values in pairs(ours, theirs):
-        aside = (isinstance(v, GENERATORS) or layers.comes_from(v, *_ENGINES) for v in values)
-        if not (any(aside) or same(*values)):
+        aside = (isinstance(v, kinds.GENERATORS) or layers.comes_from(v, *_ENGINES) for v in values)
+        if not (any(aside) or kinds.same(*values)):
             yield path
 
 

@@ -14,19 +14,13 @@ from gymnasium.utils import EzPickle
 from gymnasium.wrappers import TimeLimit
 
 from fragile_plan.envs.adapters import graph, layers
+from fragile_plan.envs.adapters import values as kinds
 from fragile_plan.envs.adapters.blueprint import Blueprint
 from fragile_plan.envs.adapters.emulator import Emulator
 from fragile_plan.envs.adapters.freezing import Freezer, Thawer, map_classes
 from fragile_plan.envs.adapters.physics import Physics, structures_in
 from fragile_plan.envs.adapters.ties import is_native
-from fragile_plan.envs.adapters.values import (
-    GENERATORS,
-    SCALARS,
-    generator_state,
-    new_generator,
-    replace_futures,
-    set_generator_state,
-)
+from fragile_plan.envs.adapters.values import GENERATORS, SCALARS, generator_state
 
 _ABSENT = repeat(graph.ABSENT)
 _DATA = SCALARS | {np.ndarray, np.random.Generator}
@@ -306,8 +300,25 @@ class Snapshots(Keeper):
             held = vars(self._stack[index])
             for name, state in zip(held_names, states, strict=False):
                 if held.get(name) is None:
-                    held[name] = new_generator(state, 0)
-                set_generator_state(held[name], state)
+                    held[name] = kinds.new_generator(state, 0)
+                kinds.set_generator_state(held[name], state)
+
+    def implied(self) -> list[dict[str, Any]]:
+        """Return the plain attributes that a state leaves out, since this copy began with them."""
+        freeze, pairs = Freezer(*self._ids).freeze, zip(self._bases, self._skipped, strict=True)
+        own = [{k: v for k, v in base.items() if k not in skipped} for base, skipped in pairs]
+        return [{k: freeze(v) for k, v in each.items() if kinds.is_plain(v)} for each in own]
+
+    def completed(self, state: Any, missing: list[dict[str, Any]]) -> Any:
+        """Return the state of another copy, with what that one implies and this one does not."""
+        names, rest = list(state[0]), iter(state[1])
+        values: list[Any] = []
+        for at, extra in enumerate(missing):
+            if names[at] is not None:
+                held = extra | dict(zip(names[at], rest, strict=False))
+                names[at] = tuple(held)
+                values += held.values()
+        return tuple(names), [*values, *rest], *state[2:]
 
     def parts(self, state: Any) -> dict[str, Any]:
         """Return all of a state by name, but for the counts of time limits."""
@@ -323,11 +334,11 @@ class Snapshots(Keeper):
     def reseeded(self, state: Any, seed: int) -> Any:
         if self._owner is not None:  # get_state may hold a generator in a form of its own.
             self.restore(state)
-            replace_futures(graph.generators_in(self._stack), seed)
+            kinds.replace_futures(graph.generators_in(self._stack), seed)
             state = self.read(roots_of(self.env))
         names, values, generators, engine = state
         # One generator that was saved twice must stay one.
-        fresh = [new_generator(old, (seed, generators.index(old), 1)) for old in generators]
+        fresh = [kinds.new_generator(old, (seed, generators.index(old), 1)) for old in generators]
         if self.emulator is not None:
             engine = self.emulator.reseeded(engine, seed)
         return names, values, list(map(generator_state, fresh)), engine
