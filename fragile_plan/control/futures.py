@@ -51,9 +51,8 @@ def same_but_for_chance(env: Environment, one: StatesEnv, other: StatesEnv) -> b
         return False
     # Opaque states cannot be compared, and plain ones only once their futures are the same.
     seed = np.ones(1, dtype=np.int64)
-    return one.states.dtype.hasobject or np.array_equal(
-        imagine(env, one, seed).states, imagine(env, other, seed).states
-    )
+    reseeded = (imagine(env, walker, seed).states for walker in (one, other))
+    return one.states.dtype.hasobject or np.array_equal(next(reseeded), next(reseeded))
 
 
 def draw_seeds(rng: Generator, count: int) -> np.ndarray:

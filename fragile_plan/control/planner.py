@@ -18,7 +18,6 @@ class Planner(ABC):
 
     @property
     def swarms(self) -> tuple[RecedingSearch, ...]:
-        """Every swarm that it searches with."""
         return (self.swarm,)
 
     @property

@@ -220,8 +220,7 @@ class Dynamics(Environment):
 def _takes_rng(step: BatchFunction) -> str:
     if takes(step, 2, named="rng"):
         return "by name"
-    noisy = takes(step, 2) is False
-    if noisy and not takes(step, 3):
+    if (noisy := takes(step, 2) is False) and not takes(step, 3):
         raise InvalidValueError(
             f"step={step!r}: it must take (states, actions), or if noisy (states, actions, rng)."
         )

@@ -142,12 +142,11 @@ class ExploringSearch(BestPathSearch):
 
     def _retry_from_root(self) -> bool:
         """Where only waiting for the time limit is untried, give the swarm alone one go at it."""
-        archive, walkers = self.archive, self.walkers
-        if not isinstance(archive, Frontier) or len(archive.open_rows(NO_LIMIT)):
+        if not isinstance(archive := self.archive, Frontier) or len(archive.open_rows(NO_LIMIT)):
             return False
         if due := not (archive.learnt["dropped"] or archive.learnt.get("retried")):
             archive.learnt["retried"], self.depth, self._proposed = True, 0, None
-            walkers.set_population(self._root.take(np.zeros(walkers.n_walkers, dtype=np.int64)))
+            self.walkers.set_population(self._root.take(np.zeros(len(self.walkers), np.int64)))
             self._start_again()
         return due
 

@@ -304,10 +304,10 @@ class Snapshots(Keeper):
                 kinds.set_generator_state(held[name], state)
 
     def implied(self) -> list[dict[str, Any]]:
-        """Return the plain attributes that a state leaves out, since this copy began with them."""
+        """Return the numbers and texts that a state leaves out, since this copy began with them."""
         freeze, pairs = Freezer(*self._ids).freeze, zip(self._bases, self._skipped, strict=True)
         own = [{k: v for k, v in base.items() if k not in skipped} for base, skipped in pairs]
-        return [{k: freeze(v) for k, v in each.items() if kinds.is_plain(v)} for each in own]
+        return [{k: freeze(v) for k, v in each.items() if _is_data(v)} for each in own]
 
     def completed(self, state: Any, missing: list[dict[str, Any]]) -> Any:
         """Return the state of another copy, with what that one implies and this one does not."""
@@ -366,6 +366,11 @@ def _ids_of(anchors: list[Any], pins: list[Any]) -> tuple[dict[int, int], dict[i
 def _contents_of(holder: Any) -> dict[str, Any]:
     is_function = type(holder) is types.FunctionType
     return graph.variables_of(holder) if is_function else layers.contents_of(holder)
+
+
+def _is_data(value: Any) -> bool:  # What a file holds without pickle.
+    simple = type(value) in (type(None), bool, int, float, str) or isinstance(value, np.generic)
+    return simple or (type(value) is tuple and all(map(_is_data, value)))
 
 
 def _is_unchanged(value: Any, base: Any) -> bool:
