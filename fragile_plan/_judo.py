@@ -39,6 +39,4 @@ if "judo" not in sys.modules:
 
         judo.Backend.set_backend(copy=True)
 
-import judo  # noqa: E402
-
-__all__ = ["judo"]
+import judo as judo  # noqa: E402

@@ -55,7 +55,7 @@ def specialise(loop: Any, **constants: Any) -> ThreadedKernel:
     for part in parts:
         digest.update(part if isinstance(part, bytes) else repr(part).encode())
     copy.__qualname__ = f"{loop.__qualname__}_{digest.hexdigest()}"
-    helpers = frozenset(filter(_is_users_helper, seen))
+    helpers = frozenset(each for each in seen if hasattr(each, "py_func") and not _is_ours(each))
     unknown = any(part is _UNKNOWN for part in parts)
     # A helper that has machine code already, or loads it, may hold other types or constants than
     # its source shows. With no source file, Numba keeps nothing on disk.
@@ -66,10 +66,6 @@ def specialise(loop: Any, **constants: Any) -> ThreadedKernel:
     if (key := (copy.__qualname__, helpers)) not in _KERNELS:
         _KERNELS[key] = ThreadedKernel(copy)
     return _KERNELS[key]
-
-
-def _is_users_helper(value: Any) -> bool:
-    return hasattr(value, "py_func") and not _is_ours(value)
 
 
 def _is_ours(function: Any) -> bool:

@@ -19,7 +19,6 @@ from fragile_plan.search.swarm import Swarm
 # An epoch stops waiting for a point once this many others have come back for each that is out.
 # Its value is still welcome later.
 _OVERDUE = 10
-_ABOUT_PATHS = ("max_steps", "critic", "accumulate_rewards")
 # Where a function's options have other defaults than a simulator's.
 DEFAULTS: Any = {"minimize": True, "accumulate_rewards": False, "patience": None}
 
@@ -51,32 +50,33 @@ class AskingSearch(PointSearch):
         if not len(told.points):
             return False
         waited = bool(self.awaited)
-        self.take(told, self._keys_of(told.points), len(told.points))
+        self.take(told, *self._keys_of(told.points), len(told.points))
         if self.out.keys() >= self.awaited.keys() and self.passed > _OVERDUE * (len(self.out) + 1):
             self.awaited.clear()
         return waited and not self.awaited
 
-    def _keys_of(self, points: np.ndarray) -> list[bytes]:
-        """Return the keys under which ``points``, (n, D), were given out, or else their own.
+    def _keys_of(self, points: np.ndarray) -> tuple[list[bytes], list[bytes]]:
+        """Return the keys of ``points``, (n, D), and those of the points that they answer for.
 
-        A point may come back rounded, to float32 or to a few decimals of the box. And if just as
-        many are left over as are out, they are taken for those, repaired.
+        One that comes back rounded is the point given out. If just as many are left over as are
+        out, they may be those, repaired: they answer for them, but keep keys of their own.
         """
         keys, out = self.ledger.keys(points), self.out.copy()
         rows = [row for row, key in enumerate(keys) if out.pop(key, None) is None]
-        if not (rows and out):
-            return keys
+        if not (out and (rows := [row for row in rows if keys[row] not in self.awaited])):
+            return keys, keys
         names, asked = list(out), np.array(list(out.values())).reshape(len(out), -1)
         box = self.scene.outward(self.scene.start_low + self.scene.width * [[0], [1]])
         allowed = 1e-6 * np.abs(asked) + 1e-4 * np.ptp(box, axis=0).ravel() + 1e-300
-        free = np.ones(len(out), dtype=bool)
+        free, stands_for = np.ones(len(out), dtype=bool), keys.copy()
         for limit in (1.0, np.inf)[: 1 + (len(rows) == len(out))]:
             for row in rows.copy():
                 gaps = np.where(free, (abs(asked - points[row].ravel()) / allowed).max(1), np.inf)
                 if gaps[at := gaps.argmin()] < limit:
-                    keys[row], free[at] = names[at], False
+                    stands_for[row], free[at] = names[at], False
+                    keys[row] = names[at] if gaps[at] < 1 else keys[row]
                     rows.remove(row)
-        return keys
+        return keys, stands_for
 
 
 class FunctionMapper(Swarm):
@@ -120,7 +120,7 @@ class FunctionMapper(Swarm):
         all_minima: bool = False,
         **options: Unpack[Options],
     ) -> None:
-        for name in filter(options.get, _ABOUT_PATHS):
+        for name in filter(options.get, ("max_steps", "critic", "accumulate_rewards")):
             raise InvalidValueError(f"{name} is for paths, and a function has none: leave it out.")
         self._stated = {"start_same_pos": start_same_pos, "x0": x0, "all_minima": all_minima}
         self._stated |= {"integrality": integrality, "x_scale": x_scale, "log": log, "noisy": noisy}
@@ -170,17 +170,24 @@ class FunctionMapper(Swarm):
         return self.search.ask(count, self.run_step)
 
     def tell(
-        self, points: Any, values: Any, constraint_values: Any = None, gradients: Any = None
+        self,
+        points: Any,
+        values: Any,
+        *third: Any,
+        constraint_values: Any = None,
+        gradients: Any = None,
     ) -> None:
         """Give the values, (n,), of points, (n, D). The epoch ends when all asked for are told.
 
         They may come in any order and a few at a time, and points that were not asked for are
         welcome. Give NaN for an evaluation that failed. ``constraint_values``, (n, m), are feasible
-        at or below 0. ``gradients``, (n, D), are for ``jac=True``, and alone they may come third.
+        at or below 0. ``gradients``, (n, D), are for ``jac=True``. Either may come third.
         """
-        if gradients is None and self.function.jac is not None:
-            constraint_values, gradients = None, constraint_values
-        if self.search.tell(points, values, gradients, constraint_values):
+        if third and gradients is None and self.function.jac is not None:
+            gradients, third = third[0], third[1:]
+        if len(third) > (constraint_values is None):
+            raise InvalidValueError("Too many arguments: name constraint_values= and gradients=.")
+        if self.search.tell(points, values, gradients, third[0] if third else constraint_values):
             self.run_step()
 
     def emigrants(self, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -191,7 +198,7 @@ class FunctionMapper(Swarm):
     def immigrate(self, points: Any, values: Any) -> None:
         """Let points whose values are known take the place of worse walkers. It costs no sample."""
         if len((told := checked_answers(self.function, points, values)).points):
-            self.search.take(told, self.search.ledger.keys(told.points), 0)
+            self.search.take(told, keys := self.search.ledger.keys(told.points), keys, 0)
 
     def minima(self, count: int = 10, radius: float = 0.02) -> tuple[np.ndarray, np.ndarray]:
         """Return up to ``count`` distinct good minima, (k, D), and their values, (k,), best first.

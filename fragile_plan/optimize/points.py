@@ -140,21 +140,22 @@ class PointSearch(Solver):
             objective = self.function.function
             if isinstance(objective, Objective) and len(values := objective.take_unfinished()):
                 told = checked_answers(self.function, points[: len(values)], values)
-                self.take(told, keys[: len(values)], len(values))
+                self.take(told, done := keys[: len(values)], done, len(values))
             raise
         self.ledger.enter(told, keys, calls)
         self.trials[list(self.awaited.values())], self.awaited = told.points, {}
         self.out = {key: point for key, point in self.out.items() if key not in keys}
 
-    def take(self, told: Answers, keys: list[bytes], calls: int) -> None:
-        """Take answers from outside. Those that the epoch does not await go to the walkers."""
+    def take(self, told: Answers, keys: list[bytes], asked: list[bytes], calls: int) -> None:
+        """Take answers at ``keys`` for the points ``asked``. Any not awaited go to the walkers."""
         if self.scene.grain.any() and (self.scene.legal(told.points) != told.points).any():
             raise InvalidValueError(f"points={told.points!r:.80}: integrality needs whole numbers.")
         merits = self.ledger.enter(told, keys, calls)
-        for row, key in enumerate(keys):
+        for row, key in enumerate(asked):
             self.out.pop(key, None)
-            if key in self.awaited and key in self.ledger.answers:
-                self.trials[self.awaited.pop(key)], self.passed = told.points[row], 0
+            if key in self.awaited and keys[row] in self.ledger.answers:
+                at, self.passed = self.awaited.pop(key), 0
+                self.trials[at], self._keys[at] = told.points[row], keys[row]
             else:
                 self._note(told.points[row : row + 1], merits[row : row + 1], 0)
                 self.passed += 1

@@ -21,10 +21,6 @@ def _run_1_to_2(migrate: Migration) -> Migration:
     return of_run
 
 
-def _result_1_to_2(content: Content) -> Content:
-    return content | {"traits": {}, "start": None}
-
-
 def _search_1_to_2(state: Content) -> None:
     if state:
         state["search"] |= {"n_deaths": 0, "guided": False, "holding": False}
@@ -94,7 +90,7 @@ def _islands_1_to_2(content: Content) -> Content:
     return content | {"arguments": arguments}
 
 
-RESULT = Format("result", _result_1_to_2)
+RESULT = Format("result", lambda first: first | {"traits": {}, "start": None})
 SWARM = Format("Swarm checkpoint", _run_1_to_2(_swarm_1_to_2))
 STEP_SWARM = Format("StepSwarm checkpoint", _run_1_to_2(_step_swarm_1_to_2))
 MAPPER = Format("FunctionMapper checkpoint", _run_1_to_2(_mapper_1_to_2))

@@ -116,6 +116,29 @@ def test_gradients_may_still_come_third():
     assert mapper.best_reward < 1e-12
 
 
+def test_named_constraint_values_are_never_taken_for_gradients():
+    mapper = FunctionMapper.from_function(None, BOX, jac=True, seed=0)
+    points = mapper.ask()
+    with pytest.raises(ValueError, match="Tell gradients"):
+        mapper.tell(points, squares(points), constraint_values=points)
+    with pytest.raises(ValueError, match="Too many arguments"):
+        mapper.tell(points, squares(points), points, constraint_values=points, gradients=points)
+    mapper.tell(points, squares(points), points - 9, gradients=2 * points)
+    assert (mapper.n_samples, mapper.maxcv) == (len(points), 0)
+
+
+def test_a_point_told_in_place_of_another_does_not_lend_it_its_value():
+    mapper = FunctionMapper.from_function(None, [(0, 9)] * 2, integrality=True, seed=0)
+    asked = mapper.ask()
+    best = asked[-1]
+    other = next(point for point in np.ndindex(10, 10) if list(point) not in asked.tolist())
+    points = np.vstack([asked[:-1], other])
+    while len(points):
+        mapper.tell(points, squares(points - best))
+        points = mapper.ask()
+    assert (mapper.best_reward, mapper.n_samples) == (0, 100)
+
+
 def test_a_released_checkpoint_between_ask_and_tell_keeps_what_was_told():
     env = Function(None, BOX, jac=True)
     mapper = FunctionMapper.load(Path(__file__).parent / "released_asking.fmc", env=env)
