@@ -35,7 +35,7 @@ _run_options = common.options(
     common.pairs_option("--option", "more", "Any other option of the class: niching=False, say."),
     _env_options,
     common.workers_option,
-    common.number_option("--threads", "Threads that step MuJoCo. By default, one for each core."),
+    common.number_option("--threads", "Threads that step MuJoCo: OMP_NUM_THREADS, or every core."),
     common.checkpoint_options,
     common.out_option,
     common.video_option,

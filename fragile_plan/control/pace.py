@@ -12,6 +12,7 @@ import numpy as np
 from fragile_plan.control.budget import Budget, shape_for
 from fragile_plan.control.kept_swarm import BORROWED
 from fragile_plan.envs.base import Environment
+from fragile_plan.envs.check import ignores_dt
 from fragile_plan.kernels.random import make_key
 from fragile_plan.models.base import Model
 from fragile_plan.states import StatesEnv, StatesModel, StatesWalkers
@@ -64,6 +65,12 @@ def choose_dt(
     pushes = np.concatenate(actions).reshape(samples, -1)
     if np.ptp(np.concatenate(rewards)) > 0 and _follows_directly(change[:, moving], pushes):
         return 1
+    # A user's own step may have been written for single steps, and then its rewards would be false.
+    if type(env.unwrapped).step.__module__.partition(".")[0] != "fragile_plan" and budget.left >= 4:
+        started, ignored = time.perf_counter(), ignores_dt(env, root, actions[0][0])
+        budget.charge(3 + ignored, started)
+        if ignored:
+            return 1
     crossing = np.exp(np.log(spread[moving] / speed[moving]).mean())
     share = min((_AMPLE_BUDGET / budget.rate) ** 0.5, 1.0)
     # A walker must get several moves before it dies, and need not see past the episode's end.

@@ -11,6 +11,7 @@ from fragile_plan.envs.actions import ActionFormat
 from fragile_plan.envs.adapters.adapter import Adapter
 from fragile_plan.envs.adapters.probe import HOW_TO_FIX, describe_difference
 from fragile_plan.envs.base import Environment
+from fragile_plan.envs.function import Function
 from fragile_plan.envs.make import make_env
 from fragile_plan.errors import InexactEnvironmentError, InvalidValueError, check_int, check_seed
 from fragile_plan.states import StatesEnv, StatesModel
@@ -86,10 +87,17 @@ def check_env(env: Any, *, n_moves: int = 40, seed: int | None = 0, **options: A
             built.close()
 
 
+def ignores_dt(env: Environment, walker: StatesEnv, action: Any) -> bool:
+    """Whether ``action`` held for two steps ends where one does, though a second one goes on."""
+    (once, _), (held, taken) = (env.act(walker.copy(), action, dt) for dt in (1, 2))
+    going = taken == 2 and not (once.oobs[0] or once.terminals[0])
+    same = going and np.array_equal(held.observs, once.observs)
+    return same and not np.array_equal(env.act(once, action, 1)[0].observs, held.observs)
+
+
 class _Check:
     def __init__(self, env: Environment, seed: int) -> None:
-        self.env, self.seed = env, seed
-        self.rng = np.random.default_rng(seed)
+        self.env, self.seed, self.rng = env, seed, np.random.default_rng(seed)
         self.notes = list(getattr(env, "notes", ()))
         self.format = None
         if env.action_space is None:
@@ -98,8 +106,7 @@ class _Check:
             self.format = ActionFormat(env.action_space, env.name)
 
     def run(self, n_moves: int) -> CheckReport:
-        env = self.env
-        start = self._reset()
+        env, start = self.env, self._reset()
         self._compare(f"a second reset(seed={self.seed})", self._reset(), start)
         history, walkers = [], start
         for _ in range(n_moves):
@@ -122,6 +129,9 @@ class _Check:
             for moves, walkers, outcome in history:
                 self._compare("repeating a whole batch", self._step(moves, walkers), outcome)
         self._replay(history[:_DRIFTING_MOVES] if env.rounding else history)
+        action = history[0][0].actions[0]
+        if not isinstance(env.unwrapped, Function) and ignores_dt(env, start.take([0]), action):
+            self.notes.append("Its step ignores model_states.dt, so returns hold only with dt=1.")
         return CheckReport(
             name=env.name,
             method=getattr(env, "method", "own step"),
@@ -161,8 +171,7 @@ class _Check:
         if "n_steps" in raw:
             outcome.update(n_steps=raw.per_walker("n_steps").copy())
         # A point outside a function's domain has no value.
-        invalid = np.isnan(outcome.rewards) & ~outcome.oobs
-        if invalid.any():
+        if (np.isnan(outcome.rewards) & ~outcome.oobs).any():
             raise InvalidValueError(f"{self.env.name} returned the reward nan: return a number.")
         return outcome
 

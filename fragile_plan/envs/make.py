@@ -83,10 +83,9 @@ def _adapt(
     env: Any, factory: Callable[[], Any] | None, is_dead: IsDead, general: bool
 ) -> Environment:
     blueprint, name = Blueprint(env, factory, callable(is_dead)), _name_of(env)
-    if is_dead is None and not general and (twin := compiled_twin(env, blueprint, name)):
-        return twin
-    if is_dead is None and not general and (robot := native_twin(env, blueprint, name)):
-        return robot
+    for find_twin in (compiled_twin, native_twin):
+        if is_dead is None and not general and (twin := find_twin(env, blueprint, name)):
+            return twin
     if not general and is_bare_atari(env):
         return Atari(env, blueprint, name, is_dead)
     return GymnasiumAdapter(blueprint, name, is_dead, general)
@@ -100,14 +99,13 @@ def _name_of(env: Any) -> str:
 
 def from_recipe(recipe: Any) -> Environment:
     """Build the environment whose ``recipe()`` this is. Only registered ids are accepted."""
-    is_recipe = (
+    if not (
         isinstance(recipe, dict)
         and recipe.keys() == {"id", "options"}
         and isinstance(recipe["id"], str)
         and isinstance(recipe["options"], dict)
         and "env" not in recipe["options"]
-    )
-    if not is_recipe:
+    ):
         raise FileFormatError(f"{recipe!r} does not describe an environment.")
     if ":" in recipe["id"]:
         raise FileFormatError(

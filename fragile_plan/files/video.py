@@ -76,13 +76,9 @@ def _checked(frames: Iterable[Any]) -> Iterator[np.ndarray]:
 
 def _write_mp4(target: str, frames: Iterator[np.ndarray], fps: float) -> None:
     # Players expect colour at half resolution, which needs even sizes.
+    even = (np.pad(f, [(0, len(f) % 2), (0, f.shape[1] % 2), (0, 0)], "edge") for f in frames)
     codec = ["-c:v", "libx264", "-preset", "veryfast", "-crf", "18", "-pix_fmt", "yuv420p"]
-    _encode(map(_evened, frames), fps, [*codec, "-movflags", "+faststart", "-f", "mp4", target])
-
-
-def _evened(frame: np.ndarray) -> np.ndarray:
-    rows, columns = frame.shape[0] % 2, frame.shape[1] % 2
-    return np.pad(frame, ((0, rows), (0, columns), (0, 0)), "edge") if rows or columns else frame
+    _encode(even, fps, [*codec, "-movflags", "+faststart", "-f", "mp4", target])
 
 
 def _write_gif(target: str, frames: Iterator[np.ndarray], fps: float) -> None:

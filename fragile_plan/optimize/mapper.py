@@ -183,7 +183,7 @@ class FunctionMapper(Swarm):
         welcome. Give NaN for an evaluation that failed. ``constraint_values``, (n, m), are feasible
         at or below 0. ``gradients``, (n, D), are for ``jac=True``. Either may come third.
         """
-        if third and gradients is None and self.function.jac is not None:
+        if len(third) == 1 and gradients is None and self.function.jac is not None:
             gradients, third = third[0], third[1:]
         if len(third) > (constraint_values is None):
             raise InvalidValueError("Too many arguments: name constraint_values= and gradients=.")

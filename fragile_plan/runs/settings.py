@@ -25,10 +25,6 @@ class Option(NamedTuple):
     optional: bool = False
 
 
-def _check_dt(name: str, dt: Any) -> DtSampler:
-    return dt if isinstance(dt, DtSampler) else ConstantDt(dt)
-
-
 def _check_critic(name: str, critic: Any) -> Any:
     has_values = hasattr(getattr(critic, "policy", None), "predict_values")
     return critic if has_values else errors.check_callable(name, critic)
@@ -77,7 +73,10 @@ class Options(Stops, total=False):
     ignore_clone: Annotated[
         Mapping[str, Collection[str]] | None, _optional(lambda _, names: check_ignore_clone(names))
     ]
-    dt: Annotated[int | DtSampler | None, _optional(_check_dt)]
+    dt: Annotated[
+        int | DtSampler | None,
+        _optional(lambda _, n: n if isinstance(n, DtSampler) else ConstantDt(n)),
+    ]
     critic: Annotated[Callable[..., Any] | None, _optional(_check_critic)]
     gamma: Annotated[float | None, _optional(partial(errors.check_float, maximum=1, above=0))]
     preset: Annotated[

@@ -42,7 +42,9 @@ class BestPath:
         if not walkers.accumulate_rewards and walkers.states.cum_rewards.any():
             # A function's starting point has a value, and may be the best. A simulator's has
             # only the 0 that stands for no reward, which would beat every path that costs.
-            self.offer_one(walkers, walkers.get_best_index())
+            best = walkers.get_best_index()
+            if not walkers.env_states.oobs[best] and np.isfinite(walkers.states.cum_rewards[best]):
+                self.offer(walkers, best, -1, -1)
 
     @property
     def has_finished(self) -> bool:
@@ -57,10 +59,6 @@ class BestPath:
             env.states[row].copy(),
             env.observs[row].copy(),
         )
-
-    def offer_one(self, walkers: Walkers, index: int) -> None:
-        if not walkers.env_states.oobs[index] and np.isfinite(walkers.states.cum_rewards[index]):
-            self.offer(walkers, index, -1, -1)
 
     def offer(self, walkers: Walkers, highest: int, best_rate: int, finisher: int) -> None:
         """Consider an epoch's leaders, given by index, or by -1 if there is none."""

@@ -64,7 +64,7 @@ class Swarm(Run):
         patience: Stop after this many simulator steps with no reward of any sign and no new place.
         seed: Fixes the episode and the search.
         workers: Processes that step the simulator, or "ray".
-        threads: Threads that step a native MuJoCo simulator. By default, one for each core.
+        threads: Threads that step native MuJoCo. By default OMP_NUM_THREADS, or one for each core.
         callbacks: ``Callback`` objects, or functions of the swarm that return True to stop.
         show_pbar: Show a progress bar once the run has lasted a second. By default, only in a
             terminal or a notebook.

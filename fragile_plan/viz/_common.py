@@ -47,7 +47,7 @@ def walkers_of(run: Any) -> Walkers:
     walkers = getattr(run, "walkers", None)
     if not isinstance(walkers, Walkers):
         raise InvalidValueError(
-            f"A {type(run).__name__} has no walkers: pass the Swarm, StepSwarm or FunctionMapper."
+            f"This {type(run).__name__} has no walkers: pass a swarm, but no StepSwarm on Dynamics."
         )
     return walkers
 

@@ -68,12 +68,9 @@ def plot_landscape(
     ax.set(xlabel="x[0]", ylabel="x[1]")
     if colorbar:
         ticks = _levels(values.compressed(), 5)
-        ax.figure.colorbar(image, ax=ax, label="value", ticks=ticks, format=FuncFormatter(_short))
+        short = FuncFormatter(lambda v, _: f"{v:.0f}" if 100 <= abs(v) < 1e5 else f"{v:.3g}")
+        ax.figure.colorbar(image, ax=ax, label="value", ticks=ticks, format=short)
     return ax
-
-
-def _short(value: float, position: object = None) -> str:
-    return f"{value:.0f}" if 100 <= abs(value) < 1e5 else f"{value:.3g}"
 
 
 def _levels(values: np.ndarray, count: int) -> np.ndarray:

@@ -123,6 +123,8 @@ def test_named_constraint_values_are_never_taken_for_gradients():
         mapper.tell(points, squares(points), constraint_values=points)
     with pytest.raises(ValueError, match="Too many arguments"):
         mapper.tell(points, squares(points), points, constraint_values=points, gradients=points)
+    with pytest.raises(ValueError, match="Too many arguments"):
+        mapper.tell(points, squares(points), points - 9, 2 * points)
     mapper.tell(points, squares(points), points - 9, gradients=2 * points)
     assert (mapper.n_samples, mapper.maxcv) == (len(points), 0)
 

@@ -43,7 +43,8 @@ class GymnasiumAdapter(Stepwise):
             self.method, self._build_keeper, vars(self)["_keeper"] = probe.choose()
         self._actions, self._observations = probe.actions, probe.observations
         self.action_space, self.observation_space = probe.actions.space, probe.observations.space
-        self._endings = Endings.from_rewards(probe.ordinary_rewards())
+        steps = [step for episode in probe.episodes for step in episode.outcomes[1:]]
+        self._endings = Endings.from_rewards([step.reward for step in steps if not step.terminated])
         self._has_masks, self._changing = probe.has_masks, probe.changing
         self._draws_in_vain = _draws_in_vain(self._keeper.env)
         self.max_episode_steps = layers.time_limit_of(self._keeper.env)

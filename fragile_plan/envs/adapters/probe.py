@@ -179,9 +179,6 @@ class Probe:
         converted = self.observations.convert(observation)
         return Outcome(converted, as_reward(reward, self._name), bool(terminated), bool(truncated))
 
-    def ordinary_rewards(self) -> list[float]:
-        return [o.reward for e in self.episodes for o in e.outcomes[1:] if not o.terminated]
-
     def _candidates(self) -> Iterator[tuple[str, Callable[[], Keeper]]]:
         blueprint = self._blueprint
         constants = [*self._unsaved, *self.tables]
