@@ -98,9 +98,10 @@ def minimize(
             stops = {} if resume is None else new_stops(mapper, typed)
             result = optimize_result(mapper, mapper.resume(**stops).stop_reason)
         whole = {name: np.asarray(value).tolist() for name, value in result.items()}
-        altered = bounds or constraints
-        if isinstance(objective, KnownFunction) and objective.minimum is not None and not altered:
-            whole["known_minimum"] = objective.minimum
+        is_altered = bounds or constraints or np.any(mapper.arguments()["integrality"])
+        known_minimum = objective.minimum if isinstance(objective, KnownFunction) else None
+        if known_minimum is not None and not is_altered:
+            whole["known_minimum"] = known_minimum
         outputs.write(out, functools.partial(_write_json, whole))
         report({name: whole[name] for name in _printed_for(mapper) if name in whole}, as_json)
 

@@ -59,10 +59,12 @@ def own_options(options: dict[str, Any], known: Collection[str]) -> dict[str, An
     unused = []
     for name, value in options.items():
         if name in known:
-            own[name] = value
+            if value is not None or name not in own:  # None leaves SciPy's name for it standing.
+                own[name] = value
         elif name in _ALIASES:
-            if value is not None:
-                own.setdefault(_ALIASES[name], value)
+            own_name = _ALIASES[name]
+            if value is not None and own.get(own_name) is None:
+                own[own_name] = value
         elif difflib.get_close_matches(name, known, cutoff=_MISSPELT):
             checks.check_option_names("scipy_method", [name], known)
         elif name not in _TOLERANCES and value is not None and value is not False:

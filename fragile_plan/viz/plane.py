@@ -33,7 +33,7 @@ class Plane:
 
     def __init__(self, run: Any, dims: Any = None) -> None:
         walkers_of(run)  # Refuses a run that has none.
-        size = np.size(run.best_obs)
+        size = _best_place(run).size
         given = range(min(size, 2)) if dims is None else np.atleast_1d(dims).tolist()
         self.dims = [check_int("dims", dim, minimum=0) for dim in given]
         if len(self.dims) not in (1, 2) or max(self.dims) >= size:
@@ -50,9 +50,11 @@ class Plane:
         """Return where the run's walkers are now."""
         walkers = walkers_of(run)
         observs = walkers.env_states.observs
-        places = living = np.empty((0, 2))
+        best_place = _best_place(run)
+        places = np.empty((0, 2))
+        living = np.empty((0, 2))
         # A look-ahead that has not begun holds one placeholder, with no real observation.
-        if observs[0].size == np.size(run.best_obs):
+        if observs[0].size == best_place.size:
             places = self.project(observs, walkers.states.cum_rewards)
             living = places[~walkers.env_states.oobs]
 
@@ -62,7 +64,7 @@ class Plane:
             # A StepSwarm's own best is its root, whose return the walkers' do not include.
             best = places[walkers.get_best_index()]
         else:
-            (best,) = self.project(np.asarray(run.best_obs)[None], np.array([run.best_reward]))
+            (best,) = self.project(best_place[None], np.array([run.best_reward]))
         points = living[np.isfinite(living).all(axis=1)]
         return Snapshot(points, best, run.epoch, run.n_samples, run.best_reward)
 
@@ -79,3 +81,9 @@ class Plane:
             for axis, dim in enumerate(self.dims):
                 columns[axis] = np.append(columns[axis], [box.low.flat[dim], box.high.flat[dim]])
         return [span_of(column) for column in columns]
+
+
+def _best_place(run: Any) -> np.ndarray:
+    """Return the best observation as walkers hold it: an array, even if variables have names."""
+    best = run.best_obs
+    return np.asarray(run.best_state if isinstance(best, dict) else best)

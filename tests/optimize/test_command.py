@@ -20,6 +20,12 @@ def test_a_built_in_function(tmp_path):
     assert json.loads((tmp_path / "out.json").read_text())["history"][-1] == [8000, result["fun"]]
 
 
+def test_a_minimum_between_whole_numbers_is_not_offered_as_known():
+    result = run("styblinski-tang", "--dims", 1, "--integrality", 1, "--seed", 0)
+    assert (result["x"], result["fun"]) == ([-3], -39)
+    assert "known_minimum" not in result
+
+
 def test_a_function_of_the_working_folder(tmp_path, monkeypatch):
     (tmp_path / "my_bowl.py").write_text("def bowl(x):\n    return ((x - 2) ** 2).sum()\n")
     monkeypatch.chdir(tmp_path)

@@ -26,6 +26,11 @@ def test_a_limit_that_cuts_the_descent_short_is_no_success(limit):
     assert ample.fun < 1e-10
 
 
+def test_an_option_left_at_none_gives_way_to_scipys_name_for_it():
+    assert solve(options={"max_evals": None, "maxfev": 20}).nfev == 20
+    assert solve(options={"maxfev": 20, "max_evals": None}).nfev == 20
+
+
 def test_tolerances_are_met_and_other_options_are_named():
     with warnings.catch_warnings(action="error"):
         options = {"ftol": 1e-9, "xtol": 1e-6, "gtol": 1e-5, "disp": False, "maxfev": 600}

@@ -148,6 +148,15 @@ def test_walkers_stand_on_a_curve(ax):
     assert mapper.n_samples == 200
 
 
+def test_walkers_of_named_variables_stand_in_the_order_of_the_names(ax):
+    bounds = {"a": (-1, 1), "b": (2, 3)}
+    mapper = FunctionMapper.from_function(lambda x: x["a"] + x["b"], bounds, seed=0, max_samples=8)
+    mapper.run()
+    dots, star = viz.plot_walkers(mapper, ax).lines
+    assert dots.get_xydata().tolist() == mapper.walkers.env_states.states.tolist()
+    assert star.get_xydata().tolist() == [[mapper.best_obs["a"], mapper.best_obs["b"]]]
+
+
 def test_density_counts_each_walker_in_its_cell(ax):
     swarm = fp.Swarm("CartPole-v1", n_walkers=4, seed=0)
     swarm.walkers.env_states.observs[:, [3, 1]] = [(0, 0), (4, 0), (4, 0.1), (4, 1)]
