@@ -100,7 +100,8 @@ def _seeds(first: Any, count: Any) -> range:
     count = _DEFAULT_EPISODES if count is None else count
     count = check_int("episodes", count, maximum=MAX_EPISODES)
     # Both kinds of data set hold the seeds in 64 bits.
-    first = 0 if first is None else check_int("seed", first, 0, MAX_COUNT - count + 1)
+    highest_first = MAX_COUNT - count + 1
+    first = 0 if first is None else check_int("seed", first, minimum=0, maximum=highest_first)
     return range(first, first + count)
 
 

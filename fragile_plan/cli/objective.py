@@ -41,7 +41,8 @@ def build_objective(
             function.bounds = _bounds_of(pairs, function.bounds.low.size)
     elif pairs:
         check_callable("function", found)
-        function = as_function(found, _bounds_of(pairs, dims), (), jac, vectorized)
+        box = _bounds_of(pairs, dims)
+        function = as_function(found, box, args=(), jac=jac, vectorized=vectorized)
     else:
         raise InvalidValueError(f"{name} needs bounds, such as --bounds=-5,5 --dims 10.")
     if constraints is not None:

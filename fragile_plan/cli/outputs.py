@@ -86,8 +86,10 @@ class Outputs:
             self.note_read(os.path.expanduser(name))
         self.check_unread()
         if not (self._overwrite or is_ours):
-            resume = " --resume to go on from it, or" if flag == "--checkpoint" else ""
-            check_unused(path, f"Name another file, or pass{resume} --overwrite to replace it.")
+            choices = "--overwrite to replace it"
+            if flag == "--checkpoint":
+                choices = f"--resume to go on from it, or {choices}"
+            check_unused(path, f"Name another file, or pass {choices}.")
         _listen_for_opened_files()
         _WATCHING.add(self)
 

@@ -21,7 +21,7 @@ from fragile_plan.kernels.random import make_key
 from fragile_plan.learning.actors.problem import as_game
 from fragile_plan.learning.curricula.factory import STRATEGIES, curriculum_recipe
 from fragile_plan.learning.settings import TrainingOptions
-from fragile_plan.learning.training.folder import BEST
+from fragile_plan.learning.training.folder import BEST, LATEST
 from fragile_plan.support.checks import check_option_names, check_seed
 
 # No line of statistics is longer.
@@ -120,8 +120,8 @@ def _reserve_files(
     else:
         outputs.claim("--out", out)
     if folder is not None:
-        outputs.reserve("--checkpoint-dir", folder / "latest.fmc")
-        outputs.reserve("--checkpoint-dir", folder / "best.fmc")
+        outputs.reserve("--checkpoint-dir", folder / LATEST)
+        outputs.reserve("--checkpoint-dir", folder / BEST)
     if log is not None:
         outputs.reserve("--log", log)
         if log.exists() and not _holds_statistics(log):

@@ -20,6 +20,8 @@ _MINUS_SIGN = "\N{MINUS SIGN}"
 
 
 class _TruthInAnyCase(ast.NodeTransformer):
+    """Reads the names true and false. Any other raises ``KeyError``, as it is no literal."""
+
     def visit_Name(self, node: ast.Name) -> ast.Constant:
         return ast.Constant({"true": True, "false": False}[node.id.lower()])
 

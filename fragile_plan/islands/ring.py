@@ -54,7 +54,7 @@ class Islands(Run):
     Args:
         n_islands: The number of swarms. Use one for each core.
         interval: Epochs in a round, after which walkers migrate.
-        n_migrants: Walkers that each island sends. By default, an eighth of them.
+        n_migrants: Walkers that each island sends. By default an eighth, or half of under eight.
         timeout: Seconds after which an island's round counts as hung, as for ``ParallelEnv``.
 
     Keyword Args:
@@ -160,10 +160,10 @@ class Islands(Run):
             "seconds": self._seconds_for_each(),
             "other_stops": {name: getattr(self.settings, name) for name in _ISLAND_STOPS},
         }
+        migrates = bool(self._reports) and epochs_done == 0
         orders = []
         for number in range(self.n_islands):
             frozen = self._reports[number].frozen if self._reports else None
-            migrates = bool(self._reports) and epochs_done == 0
             immigrants = self._reports[number - 1].emigrants if migrates else None
             orders.append(Order(number, frozen, immigrants, **common))
         return orders
@@ -215,6 +215,9 @@ class Islands(Run):
         if not self._reports:
             self._island.begin(0)
             return self._island.result()
+        return self._best_report()
+
+    def _best_report(self) -> IslandReport:
         return max(self._reports, key=lambda report: report.standing)
 
     @property
@@ -263,8 +266,7 @@ class Islands(Run):
     def check_problem(self) -> None:
         super().check_problem()
         if self._reports:
-            best = max(self._reports, key=lambda report: report.standing)
-            self._island.load_state_dict(thaw(best.frozen))
+            self._island.load_state_dict(thaw(self._best_report().frozen))
             self._island.check_problem()
 
     def close(self) -> None:
@@ -275,7 +277,9 @@ class Islands(Run):
 
 def _count_migrants(given: int | None, n_walkers: int) -> int:
     if given is None:
-        return n_walkers // _WALKERS_PER_MIGRANT or n_walkers // 2
+        if n_walkers < _WALKERS_PER_MIGRANT:
+            return n_walkers // 2
+        return n_walkers // _WALKERS_PER_MIGRANT
     n_migrants = check_int("n_migrants", given, minimum=0)
     if n_migrants >= n_walkers:
         raise InvalidValueError(

@@ -12,6 +12,14 @@ from fragile_plan.models.base import KeyedModel
 from fragile_plan.states import StateDict, StatesEnv, StatesModel
 
 
+def centre_of(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """Return the middle of each bounded axis, and on the others the nearest point to 0: (d,)."""
+    bounded = np.isfinite(low) & np.isfinite(high)
+    # The ends are halved first, since the widest finite box would overflow their sum.
+    middle = np.where(bounded, low, 0) / 2 + np.where(bounded, high, 0) / 2
+    return middle.clip(low, high)
+
+
 class _BoxModel(KeyedModel):
     """A model whose actions lie in ``bounds``: an environment's action space, or any box."""
 
@@ -31,8 +39,8 @@ class _BoxModel(KeyedModel):
         self.arguments = {}
         if bounds is not None:
             self.arguments["bounds"] = np.stack([self.bounds.low, self.bounds.high], axis=1)
-        is_single = isinstance(self.space, spaces.Box) and self.space.dtype == np.float32
-        self._dtype = np.float32 if is_single else np.float64
+        is_float32 = isinstance(self.space, spaces.Box) and self.space.dtype == np.float32
+        self._dtype = np.float32 if is_float32 else np.float64
 
     def get_params_dict(self) -> StateDict:
         # Bounds have at least one axis, but a Box may be a single number.
@@ -101,12 +109,8 @@ class CorrelatedContinuous(_BoxModel):
         high = self.bounds.high.reshape(-1)
         # An open axis has no scale of its own, so it gets 1, around the point nearest to 0.
         closed = np.isfinite(low) & np.isfinite(high)
-        # The ends are halved first, since the widest finite box would overflow their sum.
-        half_low = np.where(closed, low / 2, 0)
-        half_high = np.where(closed, high / 2, 0)
-        centre = np.clip(half_low + half_high, low, high)
-        radius = np.where(closed, half_high - half_low, 1.0)
-        self.box = (low, high, centre, radius)
+        radius = np.where(closed, high / 2 - low / 2, 1.0)
+        self.box = (low, high, centre_of(low, high), radius)
 
     def get_params_dict(self) -> StateDict:
         memory = {"noise_styles": {"size": (2,)}, "noise": {"size": (self.bounds.low.size,)}}

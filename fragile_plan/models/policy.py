@@ -9,6 +9,7 @@ import numpy as np
 from fragile_plan.envs.actions import ActionFormat
 from fragile_plan.errors import InvalidValueError
 from fragile_plan.models.base import KeyedModel
+from fragile_plan.models.continuous import centre_of
 from fragile_plan.models.networks import (
     InEvalMode,
     as_array,
@@ -80,7 +81,7 @@ class PolicyModel(KeyedModel):
         self._act = _as_act(self.policy, env)
         self._noise = noise
         self._actions = actions
-        self._centre = _centre_of(actions.low.ravel(), actions.high.ravel())
+        self._centre = centre_of(actions.low.ravel(), actions.high.ravel())
 
     def get_params_dict(self) -> StateDict:
         if not hasattr(self, "_act"):
@@ -132,10 +133,3 @@ class PolicyModel(KeyedModel):
         if masks is None:
             return chosen
         return np.where(form.allows(masks, chosen)[:, None], chosen, drawn.reshape(n, -1))
-
-
-def _centre_of(low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    """Return the middle of each bounded axis, and on the others the nearest point to 0."""
-    bounded = np.isfinite(low) & np.isfinite(high)
-    middle = np.where(bounded, low, 0) / 2 + np.where(bounded, high, 0) / 2
-    return middle.clip(low, high)

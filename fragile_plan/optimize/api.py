@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.optimize import OptimizeResult
 
+from fragile_plan.models.base import draw_key
 from fragile_plan.optimize.mapper import FunctionMapper
 from fragile_plan.optimize.objective import Objective, OutOfTime, as_function
 from fragile_plan.optimize.problem import MOST_MINIMA
@@ -106,7 +107,7 @@ def minimize(
     checks.check_callable("fun", fun)
     vectorized = checks.check_bool("vectorized", vectorized)
     if isinstance(seed, np.random.Generator):
-        seed = int(seed.integers(2**63))
+        seed = draw_key(seed)
     args = args if isinstance(args, tuple) else (args,)
     map_function = workers if callable(workers) else None
     box = bounds_for(bounds, x0)

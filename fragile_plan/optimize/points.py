@@ -10,6 +10,7 @@ import numpy as np
 
 from fragile_plan.envs.base import Environment
 from fragile_plan.errors import InvalidValueError
+from fragile_plan.models.base import draw_key
 from fragile_plan.optimize.answers import Answers, evaluate, only_evaluates
 from fragile_plan.optimize.batch import TrialBatch
 from fragile_plan.optimize.draws import random_points, spare_points
@@ -155,7 +156,7 @@ class PointSearch(Solver):
         """Return where a model that does not adapt takes the first ``count`` walkers."""
         moves = self.walkers.model_states
         env_states = self.walkers.env_states
-        self.model.propose(self._new_key(), env_states, moves, self.walkers.states)
+        self.model.propose(draw_key(self._rng), env_states, moves, self.walkers.states)
         if self.scene.best_value == math.inf:
             return random_points(self.scene, self.function, count, self._rng)
         return self.scene.legal(self.function.destinations(moves, env_states)[:count])
@@ -300,7 +301,8 @@ class PointSearch(Solver):
         is_due = self.scene.moved >= self._moves_between_clonings() * walkers.n_walkers
         if self.problem.clones and is_due:
             self.scene.moved = 0
-            self._leaders = clone_but_spare_leaders(walkers, self.scene.values, self._new_key())
+            key = draw_key(self._rng)
+            self._leaders = clone_but_spare_leaders(walkers, self.scene.values, key)
 
     def _moves_between_clonings(self) -> int:
         if self.settings.clone_interval is not None:
@@ -310,9 +312,6 @@ class PointSearch(Solver):
         if self.scene.has_gradient:
             return _MOVES_BETWEEN_CLONINGS_WITH_GRADIENT
         return _MOVES_BETWEEN_CLONINGS
-
-    def _new_key(self) -> int:
-        return int(self._rng.integers(2**63))
 
     def default_stop(self) -> dict[str, int]:
         return {"max_samples": EVALS_PER_AXIS * self.function.bounds.low.size}

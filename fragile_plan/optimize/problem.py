@@ -97,7 +97,8 @@ class Problem:
         budget = self._settings.max_samples
         if budget is None:
             return function.function is None or isinstance(bounds, NamedBounds)
-        has_slopes = not (self.noisy or np.any(self._axes[0]) or bounds.whole)
+        integrality, _, _ = self._axes
+        has_slopes = not (self.noisy or np.any(integrality) or bounds.whole)
         return budget <= (_SMALL_BUDGET if has_slopes else _SMALL_BUDGET_WITHOUT_SLOPES)
 
     def _usual_swarm(self) -> int:
@@ -128,7 +129,8 @@ class Problem:
             kept=MOST_MINIMA if self.all_minima else _FEW_MINIMA,
         )
         if self.is_dear:
-            scene.observations = Observations(np.empty((0, scene.d)), np.empty(0), not self.noisy)
+            no_points = np.empty((0, scene.d))
+            scene.observations = Observations(no_points, merits=np.empty(0), exact=not self.noisy)
         return scene
 
     def make_model(self, env: Environment) -> Model:
@@ -141,7 +143,10 @@ class Problem:
             raise InvalidValueError(
                 "noisy and all_minima have rules of their own: leave out selection."
             )
-        model = self._default_model() if given is None else make_model(given, env, False)
+        if given is None:
+            model = self._default_model()
+        else:
+            model = make_model(given, env, hold_actions=False)
         if isinstance(self.function, MinimizerWrapper):
             self._check_fit_for_wrapper(model)
         warn_of_unused(self._settings, self.stated, self.function, model, self.clones)

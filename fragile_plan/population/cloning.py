@@ -18,7 +18,7 @@ class Cloner:
     def __init__(self, containers: Sequence[States], skipped: Sequence[Collection[str]]) -> None:
         self._containers = containers
         self._skipped = skipped
-        self._revision = -1
+        self._revision: int | None = None  # That of the containers when they were last read.
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         # Addresses mean nothing to a copy.
@@ -33,7 +33,7 @@ class Cloner:
             self._revision = revision
         # Two fields may share memory, so all are read before any is written.
         copies = [array[ancestors] for array in self._others] if self._others else ()
-        self._gather(self._table, ancestors, self._lists)
+        self._gather(self._table, ancestors, self._scratch)
         for place, copy in enumerate(copies):
             self._others[place][...] = copy
 
@@ -62,5 +62,5 @@ class Cloner:
             rows.append((array.ctypes.data, spare_address, array.nbytes // n_walkers))
             spare_address += array.nbytes
         self._table = np.array(rows, dtype=np.int64).reshape(-1, 3)
-        self._lists = np.empty((3, n_walkers), dtype=np.int64)
+        self._scratch = np.empty((3, n_walkers), dtype=np.int64)
         self._gather = gather.for_size(n_walkers)

@@ -108,7 +108,7 @@ def custom_niche_scores(
 def _outwardness(
     measure: _Measure, spent: np.ndarray, group: int, companions: np.ndarray
 ) -> np.ndarray:
-    """Return (n,) float32: the mean squared distance to a few random walkers of the same swarm."""
+    """Return (n,) float32, at most 1: the squared distances to a few of the same swarm, summed."""
     outwardness = np.zeros(len(spent))
     rows = np.flatnonzero(~spent)
     if len(rows):
@@ -141,7 +141,7 @@ def _nearest_better(
     nearest -= np.fmin.reduce(nearest, initial=0.0)
     best = ranking[:, 0]
     best = best[~spent[best]]
-    nearest[best] = -1.0
+    nearest[best] = -1.0  # The kernels' mark for a walker that has no better one.
     companions[best] = best
     return nearest
 

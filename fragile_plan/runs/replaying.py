@@ -52,7 +52,8 @@ class StartingAt(Environment):
 
     def trajectory(self, seed: int, actions: np.ndarray, dts: np.ndarray) -> Trajectory:
         # Only the state knows how much time is left, so see whether the last step ran out of it.
-        before = after = self.reset()
+        after = self.reset()
+        before = after
         for action in np.repeat(actions, dts, axis=0):
             before = after
             after, _ = self.act(before.copy(), action, 1)

@@ -56,7 +56,8 @@ class Result:
         n_epochs: Epochs of a ``Swarm``, or decisions of a ``StepSwarm``.
         seconds: Time spent running.
         stop_reason: The option that ended the run, or "finished", "dead", "all_dead", "stalled",
-            "exhausted", "score_rollover", "callback", "interrupted" or "terminated".
+            "exhausted", "score_rollover", "callback", "interrupted" or "terminated". It is
+            "running" if no stop has come yet.
         seed: The seed of the episode and of the search.
         settings: The options of the run.
         env_name: The environment's id or class.

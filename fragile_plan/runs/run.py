@@ -1,4 +1,4 @@
-"""What ``Swarm`` and ``StepSwarm`` share: stops, callbacks, Ctrl-C, results and checkpoints."""
+"""What every kind of run shares: stops, callbacks, Ctrl-C, results and checkpoints."""
 
 import signal
 import time

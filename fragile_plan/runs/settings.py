@@ -15,7 +15,7 @@ from fragile_plan.errors import InvalidValueError
 from fragile_plan.limits import MAX_COUNT, MAX_DELAY, MAX_RIVALS, MAX_SAMPLES
 from fragile_plan.models.dt import ConstantDt, DtSampler
 from fragile_plan.models.stable_baselines import is_algorithm
-from fragile_plan.population.selection import DistanceFunction
+from fragile_plan.population.distances import DistanceFunction
 from fragile_plan.population.walkers import check_ignore_clone
 from fragile_plan.root_models import FollowBestModel, RootModel, make_root_model
 from fragile_plan.support import checks
@@ -44,6 +44,10 @@ def _check_callbacks(name: str, callbacks: Any) -> tuple[Any, ...]:
         if not (callable(callback) or hasattr(callback, "on_epoch")):
             raise InvalidValueError(f"{name} holds {callback!r}: pass Callbacks or functions.")
     return listed
+
+
+def _check_dt(name: str, dt: Any) -> DtSampler:
+    return dt if isinstance(dt, DtSampler) else ConstantDt(dt)
 
 
 def _as_given(name: str, value: Any) -> Any:
@@ -79,9 +83,9 @@ _MECHANISM = _optional(partial(checks.check_bool))
 Mechanism = Annotated[bool | None, _MECHANISM]
 Count = Annotated[int | None, _optional(checks.check_int)]
 Size = Annotated[int | None, _optional(partial(checks.check_int, maximum=MAX_COUNT))]
-Power = Annotated[float, Option(partial(checks.check_float, minimum=0), 1.0)]
-On = Annotated[bool, Option(checks.check_bool, True)]
-Off = Annotated[bool, Option(checks.check_bool, False)]
+Power = Annotated[float, Option(partial(checks.check_float, minimum=0), default=1.0)]
+On = Annotated[bool, Option(checks.check_bool, default=True)]
+Off = Annotated[bool, Option(checks.check_bool, default=False)]
 
 
 class Stops(TypedDict, total=False):
@@ -92,7 +96,7 @@ class Stops(TypedDict, total=False):
     max_samples: Count
     max_seconds: Annotated[float | None, _optional(partial(checks.check_float, above=0))]
     reward_limit: Annotated[float | None, _optional(checks.check_float)]
-    patience: Annotated[int | None, _optional(checks.check_int, 5000)]
+    patience: Annotated[int | None, _optional(checks.check_int, default=5000)]
 
 
 class Options(Stops, total=False):
@@ -108,10 +112,7 @@ class Options(Stops, total=False):
     ignore_clone: Annotated[
         Mapping[str, Collection[str]] | None, _optional(lambda _, names: check_ignore_clone(names))
     ]
-    dt: Annotated[
-        int | DtSampler | None,
-        _optional(lambda _, n: n if isinstance(n, DtSampler) else ConstantDt(n)),
-    ]
+    dt: Annotated[int | DtSampler | None, _optional(_check_dt)]
     critic: Annotated[Callable[..., Any] | None, _optional(_check_critic)]
     gamma: Annotated[float | None, _optional(partial(checks.check_float, maximum=1, above=0))]
     preset: Annotated[
@@ -153,7 +154,7 @@ class StepOptions(Options, total=False):
     average_chance: Mechanism
     pool_moves: Mechanism
     approximate: Off
-    borrow: Annotated[int, Option(partial(checks.check_int, minimum=0), 30)]
+    borrow: Annotated[int, Option(partial(checks.check_int, minimum=0), default=30)]
     compile: Off
     delay: Annotated[int, Option(partial(checks.check_int, minimum=0, maximum=MAX_DELAY), 0)]
     max_rate: Annotated[Any, _optional(_check_rate)]
@@ -197,9 +198,10 @@ class Settings:
     @classmethod
     def without_implied(cls, options: Mapping[str, Any]) -> dict[str, Any]:
         """Return ``options`` less the mechanisms that are only as their preset has them."""
-        usual = options.get("preset") != "classic"
-        implied = {name for name, option in cls._options.items() if option is _MECHANISM}
-        return {k: v for k, v in options.items() if not (k in implied and v is usual)}
+        on_by_preset = options.get("preset") != "classic"
+        mechanisms = {name for name, option in cls._options.items() if option is _MECHANISM}
+        implied = {name for name in mechanisms if options.get(name) is on_by_preset}
+        return {name: value for name, value in options.items() if name not in implied}
 
     def as_options(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self._options}
@@ -237,16 +239,26 @@ class StepSettings(Settings):
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
-        fixed = self.n_walkers and self.step_epochs
-        names = ("n_walkers", "step_epochs") if fixed else ("samples_per_step",)
-        factors = {name: getattr(self, name) for name in names} | {"dt": self.dt and self.dt.max_dt}
-        asked = math.prod(filter(None, factors.values()))
-        if asked > MAX_SAMPLES and not (self.max_seconds or self.max_samples):
-            shown = " and ".join(f"{name}={value}" for name, value in factors.items() if value)
+        factors = self._factors_of_decision()
+        has_other_end = self.max_seconds is not None or self.max_samples is not None
+        if math.prod(factors.values()) > MAX_SAMPLES and not has_other_end:
+            shown = " and ".join(f"{name}={value}" for name, value in factors.items())
             raise InvalidValueError(
                 f"With {shown}, a decision is past its limit of {MAX_SAMPLES:,} samples. Ask for "
                 "fewer, or pass max_seconds."
             )
+
+    def _factors_of_decision(self) -> dict[str, int]:
+        """Return by name the given options whose product is the samples of one decision."""
+        factors = {}
+        if self.n_walkers is not None and self.step_epochs is not None:
+            factors["n_walkers"] = self.n_walkers
+            factors["step_epochs"] = self.step_epochs
+        elif self.samples_per_step is not None:
+            factors["samples_per_step"] = self.samples_per_step
+        if self.dt is not None:
+            factors["dt"] = self.dt.max_dt
+        return factors
 
     @property
     def sign(self) -> float:

@@ -9,6 +9,7 @@ import math
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from fragile_plan.models.base import draw_key
 from fragile_plan.optimize.scene import ROUNDING, Scene
 from fragile_plan.optimize.searches.base import Strategy
 from fragile_plan.optimize.searches.into_basins import Funnel, SingleDescent
@@ -149,7 +150,7 @@ class Basins(Strategy):
         """Return each walker's ancestor and its virtual reward, given its gap, (n, 1)."""
         record = StatesWalkers(len(gaps))
         contest = Contest(
-            key=int(rng.integers(2**63)),
+            key=draw_key(rng),
             group=len(gaps),
             merits=-np.log1p(_ranks(self.heights)),
             observs=gaps,
@@ -160,7 +161,8 @@ class Basins(Strategy):
             valued=False,
             record=record,
         )
-        ancestors = Fractal(_COMPANIONS, False, _own_gap).select(contest)
+        rule = Fractal(n_rivals=_COMPANIONS, distance_function=_own_gap)
+        ancestors = rule.select(contest)
         return ancestors, record.virtual_rewards
 
     def _line_up(self, scene: Scene, fitness: np.ndarray) -> None:
@@ -256,6 +258,7 @@ def _ranks(values: np.ndarray) -> np.ndarray:
 
 
 def _own_gap(own: np.ndarray, companions: np.ndarray) -> np.ndarray:
+    """Return distances, (n,), where a walker's observation, (1,), is already its distance."""
     return own[:, 0]
 
 

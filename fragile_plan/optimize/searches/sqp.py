@@ -272,7 +272,8 @@ class Sqp(Strategy):
 
     def _search_line(self, scene: Scene, arrival: Arrival) -> None:
         """Take one more value along the step. Slopes cost d values, so the line is worth a few."""
-        value = self._penalised(arrival[1])
+        _, row, _, _ = arrival
+        value = self._penalised(row)
         lowest = min(known for _, known in self.line)
         if value < lowest:
             self.leader = arrival
@@ -293,8 +294,9 @@ class Sqp(Strategy):
             self._take_step(scene, self.leader, lowest, gain=here - lowest)
 
     def _take_step(self, scene: Scene, arrival: Arrival, value: float, gain: float) -> None:
-        self.moved = (arrival[0] - self.point)[self.axes] / self.lengths
+        previous_point = self.point
         self._move_to(arrival)
+        self.moved = (self.point - previous_point)[self.axes] / self.lengths
         self.radius = max(3 * np.linalg.norm(self.moved), self.radius / 2)
         self.gain = 0.7 * self.gain + 0.3 * gain if self.steps > 0 else gain
         self.steps += 1

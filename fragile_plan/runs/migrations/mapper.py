@@ -17,7 +17,7 @@ def mapper_1_to_2(content: Content) -> Content:
     awaited = np.flatnonzero(trials["waiting"]) if was_asked else rows
     keys = [row.tobytes().hex() for row in rows]
     sign = 1 if content["arguments"]["minimize"] else -1
-    state["ledger"] = _first_ledger(state, points, np.setdiff1d(rows, awaited), sign)
+    state["ledger"] = _ledger_from_version_1(state, points, np.setdiff1d(rows, awaited), sign)
     state["trials"] = [points, len(points), 0, awaited.tolist()]
     state["keys"] = keys
     state["out"] = {keys[row]: points[row] for row in awaited} if was_asked else {}
@@ -27,7 +27,7 @@ def mapper_1_to_2(content: Content) -> Content:
     return content
 
 
-def _first_ledger(
+def _ledger_from_version_1(
     state: dict[str, Any], points: np.ndarray, told: np.ndarray, sign: int
 ) -> dict[str, Any]:
     """Return the ledger of a version 1 ``state``, in whose epoch the rows ``told`` have values."""
@@ -79,14 +79,14 @@ def mapper_2_to_3(content: Content) -> Content:
     scene["observations"] = None
     if scene["estimate"] is not None:
         point, mean, error = scene["estimate"]
-        scene["estimate"] = [point, mean, error, _second_violation(mean[1:])]
+        scene["estimate"] = [point, mean, error, _violation_in_version_2(mean[1:])]
     _drop_strategies(state["model"], ("local evolution",))
     if content["arguments"].get("noisy"):
         state["model"]["search"] = _as_stages(state["model"]["search"])
     return content
 
 
-def _second_violation(columns: np.ndarray) -> float:
+def _violation_in_version_2(columns: np.ndarray) -> float:
     """Return the worst of a point's constraints, where version 2 allowed an equality 1e-8."""
     is_met = np.isin(-columns, columns) & (columns <= 1e-8)
     return float(columns[~is_met].max(initial=0.0))

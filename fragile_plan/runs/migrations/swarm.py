@@ -8,8 +8,9 @@ from fragile_plan.files.container import Content
 def search_1_to_2(state: Content) -> None:
     if state:
         state["search"] |= {"n_deaths": 0, "guided": False, "holding": False}
-        if (value := state["outlook"]) and value["sums"] is not None:
-            value["sums"] = np.pad(value["sums"], [(0, 0), (0, 1)])
+        outlook = state["outlook"]
+        if outlook and outlook["sums"] is not None:
+            outlook["sums"] = np.pad(outlook["sums"], [(0, 0), (0, 1)])
 
 
 def swarm_1_to_2(content: Content) -> Content:
