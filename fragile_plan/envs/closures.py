@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from fragile_plan.envs.adapters.graph import slots_of
 from fragile_plan.envs.array_kinds import is_foreign
 from fragile_plan.support.code_names import names_in
 
@@ -36,16 +37,16 @@ class FrozenValues:
         if self._closure is not None and self._closure.same_as(_Closure(self._functions)):
             return False
         traced = sys.modules["jax"].make_jaxpr(trial)(*arguments)
-        constants = [np.asarray(value).tobytes() for value in traced.consts if _is_plain(value)]
+        constants = [np.asarray(value).tobytes() for value in traced.consts if not _is_key(value)]
         before = self._program
         self._program = _ADDRESS.sub("", str(traced)), constants
         self._closure = _Closure(self._functions)
         return self._program != before
 
 
-def _is_plain(array: Any) -> bool:
+def _is_key(array: Any) -> bool:
     jax = sys.modules["jax"]
-    return not jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
+    return jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
 
 
 class _Closure:
@@ -55,13 +56,26 @@ class _Closure:
         self._marks: list[Any] = []
         # Held, so that no later object can be given the ``id`` of one of them.
         self._seen: dict[int, Any] = {}
-        self._names: set[str] = set()
+        self._names: set[str] = set()  # The globals and attributes that the code met so far names.
+        # The user's modules, each with the names in it that have been followed.
+        self._modules: dict[types.ModuleType, set[str]] = {}
         waiting = list(functions)
         while waiting:
             waiting.extend(self._visit(waiting.pop()))
+            if not waiting:
+                waiting = self._newly_named_members()
 
     def same_as(self, other: "_Closure") -> bool:
         return self._marks == other._marks
+
+    def _newly_named_members(self) -> list[Any]:
+        """Return more of the modules' members: a function that is met later may name others."""
+        members = []
+        for module, followed in self._modules.items():
+            names = (self._names & vars(module).keys()) - followed
+            followed.update(names)
+            members += [vars(module)[name] for name in sorted(names)]
+        return members
 
     def _visit(self, value: Any) -> Iterable[Any]:
         """Note ``value``, and return what it leads to."""
@@ -88,17 +102,25 @@ class _Closure:
             return value.func, value.args, value.keywords
         if isinstance(value, types.MethodType):
             return value.__func__, value.__self__
+        if isinstance(value, staticmethod | classmethod):
+            return (value.__func__,)
+        if isinstance(value, property):
+            return (value.fget,)
         if isinstance(value, types.FunctionType):
             return list(self._referred_to(value))
         if isinstance(value, types.ModuleType):
-            if _in_library(value.__name__):
-                return ()
-            return [member for name, member in vars(value).items() if name in self._names]
+            if not _in_library(value.__name__):
+                self._modules[value] = set()
+            return ()
         if isinstance(value, type):
             if _in_library(value.__module__):
                 return ()
             return [*vars(value).values(), *value.__bases__]
-        return [*getattr(value, "__dict__", {}).values(), type(value)]
+        kind: Any = type(value)
+        attributes = list(getattr(value, "__dict__", {}).values())
+        if not _in_library(kind.__module__):
+            attributes += [getattr(value, name, None) for name in slots_of(kind)]
+        return [*attributes, kind]
 
     def _referred_to(self, function: types.FunctionType) -> Iterator[Any]:
         self._marks.append(function.__code__)
