@@ -72,6 +72,13 @@ def _step_by_step(actions: np.ndarray, dts: np.ndarray) -> np.ndarray:
     return np.repeat(actions, np.asarray(dts, np.int64), axis=0)
 
 
+def is_out_of_time(steps_played: np.ndarray, max_episode_steps: int | None) -> np.ndarray:
+    """Return which of ``steps_played``, (n,), have reached the time limit, if there is one."""
+    if not max_episode_steps:
+        return np.zeros(len(steps_played), bool)
+    return steps_played >= max_episode_steps
+
+
 def exclusive(method: _Method) -> _Method:
     """Let one thread at a time into an environment's methods that share a simulator or a buffer."""
 

@@ -11,6 +11,7 @@ from fragile_plan.envs.actions import ActionFormat, batch_size_of
 from fragile_plan.envs.base import Environment
 from fragile_plan.envs.costs import takes
 from fragile_plan.envs.specialise import inlined, specialise
+from fragile_plan.envs.state_rows import KEY_LIMIT
 from fragile_plan.errors import InvalidValueError
 from fragile_plan.files.moved import with_present_names
 from fragile_plan.kernels.jit import Floats, Ints
@@ -18,8 +19,6 @@ from fragile_plan.kernels.random import make_key
 from fragile_plan.states import StatesEnv, StatesModel
 from fragile_plan.support.checks import check_callable, check_int, check_seed
 
-# A float64 holds smaller keys exactly.
-_KEY_LIMIT = 2**53
 # More steps than any episode plays.
 _NO_STEP_LIMIT = 2**62
 
@@ -158,14 +157,14 @@ class CompiledEnvironment(Environment):
         seed = check_seed(seed)
         walkers = self.walkers_at(self.first_state(seed), 0, batch_size)
         if self.uses_chance:
-            walkers.states[:, self._size + loop.KEY] = make_key(seed, "episode") % _KEY_LIMIT
+            walkers.states[:, self._size + loop.KEY] = make_key(seed, "episode") % KEY_LIMIT
         return walkers
 
     def reseed(self, env_states: StatesEnv, seeds: np.ndarray) -> StatesEnv:
         if not self.uses_chance:
             return env_states
         walkers = env_states.take(np.arange(env_states.n))
-        keys = np.asarray(seeds).astype(np.uint64) % np.uint64(_KEY_LIMIT)
+        keys = np.asarray(seeds).astype(np.uint64) % np.uint64(KEY_LIMIT)
         walkers.states[:, self._size + loop.KEY] = keys
         return walkers
 
@@ -272,12 +271,10 @@ class CompiledEnvironment(Environment):
         return super().state_parts(state if self.uses_chance else state[: self._size])
 
     def timed_out(self, model_states: StatesModel, env_states: StatesEnv) -> np.ndarray:
-        limit = self._step_limit
-        self._step_limit = _NO_STEP_LIMIT
-        try:
-            return ~self.step(model_states, env_states).terminals
-        finally:
-            self._step_limit = limit
+        # Other threads may be stepping this one. ``copy.copy`` would link the kernel again.
+        unlimited = object.__new__(type(self))
+        vars(unlimited).update(vars(self), _step_limit=_NO_STEP_LIMIT)
+        return ~unlimited.step(model_states, env_states).terminals
 
 
 def _plain(function: Callable[..., Any]) -> Callable[..., Any]:

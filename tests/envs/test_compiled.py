@@ -121,3 +121,15 @@ for PAY in map(float, sys.argv[1:]):
 def test_a_new_process_loads_the_kernel_unless_a_constant_changed(tmp_path):
     assert run_script(tmp_path, SCRIPT, "1").split()[0] == "2.0"
     assert run_script(tmp_path, SCRIPT, "1", "2").split()[:3] == ["2.0", "1", "4.0"]
+
+
+def test_asking_who_timed_out_leaves_the_time_limit_in_force_for_other_threads():
+    class Interrupted(CompiledEnvironment):
+        def step(self, model_states, env_states):
+            meanwhile.append(CompiledEnvironment.step(env, model_states, env_states))
+            return super().step(model_states, env_states)
+
+    meanwhile = []
+    env = Interrupted(corridor, [0.0], spaces.Discrete(3, start=-1), max_episode_steps=6)
+    assert env.timed_out(StatesModel(actions=[0], dt=9), env.reset(1)).tolist() == [True]
+    assert meanwhile[0].n_steps.tolist() == [6]

@@ -1,5 +1,6 @@
 """Gymnasium's robots on MuJoCo's threads, against Gymnasium itself."""
 
+import sys
 import warnings
 
 import gymnasium
@@ -8,9 +9,10 @@ import pytest
 
 import fragile_plan as fp
 from fragile_plan.envs.base import Environment
+from fragile_plan.envs.robots import library
 from fragile_plan.envs.robots.segment import Verdict
 from fragile_plan.envs.robots.tasks import TASKS
-from fragile_plan.errors import InvalidValueError
+from fragile_plan.errors import InvalidValueError, MissingExtraError
 
 mujoco = pytest.importorskip("mujoco")
 pytestmark = pytest.mark.filterwarnings("ignore:.*out of date")
@@ -144,3 +146,20 @@ def test_a_hopper_stays_up_and_hops():
     result = fp.Swarm(env, threads=1, seed=0, show_pbar=False, **options).run()
     assert result.dts.sum() == 500
     assert result.reward > 1000
+
+
+@pytest.mark.parametrize("general", [False, True])
+def test_the_time_limit_is_no_goal(general):
+    env = fp.make_env("InvertedPendulum-v5", max_episode_steps=1, general=general)
+    start = env.reset(2, seed=0)
+    moves = fp.StatesModel(2, actions=np.zeros((2, 1)), dt=1)
+    assert env.step(moves, start).terminals.tolist() == [True, True]
+    assert env.timed_out(moves, start).tolist() == [True, True]
+
+
+def test_an_older_mujoco_steps_stock_tasks_and_says_what_a_model_needs(monkeypatch):
+    monkeypatch.setitem(sys.modules, "mujoco.batch", None)  # As if it were not installed.
+    monkeypatch.setattr(library.mujoco, "__dict__", {})
+    assert fp.make_env("InvertedPendulum-v5").method == "mujoco"
+    with pytest.raises(MissingExtraError, match=r"needs mujoco 4\.2.*pip install -U mujoco"):
+        fp.MujocoDynamics("robot.xml", cost=lambda after, actions: after.time)

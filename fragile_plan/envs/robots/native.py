@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from fragile_plan.envs.actions import ActionFormat, batch_size_of
-from fragile_plan.envs.base import Environment
+from fragile_plan.envs.base import Environment, is_out_of_time
 from fragile_plan.envs.robots.rollout import Rollout
 from fragile_plan.envs.robots.rows import STEPS, BatchData
 from fragile_plan.envs.robots.segment import Segment, Verdict
@@ -91,6 +91,10 @@ class NativeRobot(Environment):
         dts[env_states.oobs | env_states.terminals] = 0
         return self._make_moves(env_states, actions, dts)
 
+    def timed_out(self, model_states: StatesModel, env_states: StatesEnv) -> np.ndarray:
+        """A robot has no goal, so only the time limit makes it terminal."""
+        return np.ones(batch_size_of(model_states, env_states.n), bool)
+
     def close(self) -> None:
         self.simulator.end_threads()
 
@@ -145,7 +149,7 @@ class NativeRobot(Environment):
         """Return the walkers at ``movers``, where they stopped."""
         rows = segment.rows[movers]
         dead = segment.dead[movers]
-        out_of_time = rows[:, STEPS] >= (self.max_episode_steps or np.inf)
+        out_of_time = is_out_of_time(rows[:, STEPS], self.max_episode_steps)
         fields = {
             "states": rows,
             "observs": self._observations(rows),

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from fragile_plan.envs import state_rows
+from fragile_plan.envs.base import is_out_of_time
 from fragile_plan.envs.bound_model import BoundModel, ModelFunctions
 from fragile_plan.envs.costs import BatchFunction, describe
 from fragile_plan.envs.dynamics import Dynamics, OneStep
@@ -97,8 +98,12 @@ class JaxEnvironment(Dynamics):
         return state_of(states)
 
     def functions_with(self, **further: BatchFunction | None) -> ModelFunctions:
-        given = {name: function for name, function in further.items() if function is not None}
-        return super().functions_with(**{name: self._on_own_states(given[name]) for name in given})
+        converted = {
+            name: self._on_own_states(function)
+            for name, function in further.items()
+            if function is not None
+        }
+        return super().functions_with(**converted)
 
     def _on_own_states(self, function: BatchFunction) -> BatchFunction:
         @functools.wraps(function)  # So that what it asks for by name can still be read.
@@ -135,8 +140,8 @@ class JaxEnvironment(Dynamics):
         after = self._write(reached, rows)
         rewards = after.reward.astype(np.float64)
         dead = after.terminated & self._ends_in_death
-        is_late = rows[:, STEPS] >= (self.max_episode_steps or np.inf)
-        done = after.terminated | after.truncated | is_late
+        out_of_time = is_out_of_time(rows[:, STEPS], self.max_episode_steps)
+        done = after.terminated | after.truncated | out_of_time
         return OneStep(rows, rewards, dead, done, np.isnan(rewards))
 
     def timed_out(self, model_states: StatesModel, env_states: StatesEnv) -> np.ndarray:
