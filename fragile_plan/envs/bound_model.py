@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from inspect import Parameter
 from typing import Any, NamedTuple
 
 from fragile_plan.envs.costs import (
@@ -21,6 +22,7 @@ from fragile_plan.errors import InvalidValueError
 OFFERED = ("t", "params")
 """What any function may ask for by name. A ``step`` may ask for random numbers too."""
 _GENERATORS = ("rng", "key")
+_PASSED_BY_NAME = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
 
 
 class Wants(NamedTuple):
@@ -35,13 +37,17 @@ class Wants(NamedTuple):
     def of(cls, function: BatchFunction, n_arguments: int, may_be_noisy: bool = False) -> "Wants":
         signature = signature_of(function)
         further = list(signature.parameters.values())[n_arguments:] if signature else []
-        named = {p.name: p for p in further if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
-        required = [name for name, p in named.items() if p.default is p.empty]
+        named = {each.name: each for each in further if each.kind in _PASSED_BY_NAME}
+        required = [
+            name for name, parameter in named.items() if parameter.default is Parameter.empty
+        ]
         # With a number as its default, t is the function's own, such as the length of a step.
         wants_time = "t" in required or ("t" in named and named["t"].default is None)
         generators = [name for name in _GENERATORS if name in named]
         rng = generators[0] if generators and may_be_noisy else None
-        return cls(wants_time, "params" in named, "params" in required, rng)
+        return cls(
+            t=wants_time, params="params" in named, needs_params="params" in required, rng=rng
+        )
 
     def arguments(self, name: str, t: Any, params: Any, rng: Any = None) -> dict[str, Any]:
         """Return the keyword arguments with which to call the function ``name``."""
@@ -62,7 +68,8 @@ class Wants(NamedTuple):
 
 def check_step(step: BatchFunction) -> None:
     rng = Wants.of(step, 2, may_be_noisy=True).rng
-    if takes(step, 2, (*OFFERED, rng) if rng else OFFERED) is False:
+    offered = (*OFFERED, rng) if rng else OFFERED
+    if takes(step, 2, offered) is False:
         raise InvalidValueError(
             f"step={step!r} takes {signature_of(step)}: it must take (states, actions), and may "
             "take t, params, and rng or key, by those names."
@@ -86,11 +93,14 @@ class ModelFunctions:
         self.watches_for_nan = watches_for_nan
         self.steps = ["step"] if len(members) == 1 else [f"step[{i}]" for i in range(len(members))]
         self.by_name = dict(zip(self.steps, members, strict=True))
-        self.wants = {name: Wants.of(step, 2, True) for name, step in self.by_name.items()}
+        self.wants = {
+            name: Wants.of(step, 2, may_be_noisy=True) for name, step in self.by_name.items()
+        }
         others = costs.functions | {name: f for name, f in of_states.items() if f is not None}
         for name, function in others.items():
             self.by_name[name] = function
-            self.wants[name] = Wants.of(function, 2 if name in ("cost", "reward") else 1)
+            n_arguments = 2 if name in ("cost", "reward") else 1
+            self.wants[name] = Wants.of(function, n_arguments)
         self.take_time = any(wants.t for wants in self.wants.values())
         self.take_rng = any(wants.rng for wants in self.wants.values())
         self.take_params = any(wants.params for wants in self.wants.values())

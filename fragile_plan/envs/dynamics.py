@@ -105,7 +105,7 @@ class Dynamics(Environment):
             )
         self.start = start
         if start is not None:
-            self._start_form = self.first_state(0)[0]
+            self._start_form, _ = self.first_state(0)
 
     @functools.cached_property
     def functions(self) -> ModelFunctions:
@@ -150,11 +150,15 @@ class Dynamics(Environment):
 
     def take_apart(self, name: str, value: Any, is_batch: bool = False) -> tuple[StateForm, Leaves]:
         """Return the form and the leaves of a state that the user gave, or of a batch of them."""
-        return take_apart(name, value, self.action_format.dtype.kind == "f", is_batch)
+        as_floats = self.action_format.dtype.kind == "f"
+        return take_apart(name, value, as_floats, is_batch)
 
     @functools.cached_property
     def _start_form(self) -> StateForm | None:
-        return None if self.start is None else self.first_state(0)[0]
+        if self.start is None:
+            return None
+        form, _ = self.first_state(0)
+        return form
 
     @property
     def known_form(self) -> StateForm | None:
@@ -222,9 +226,8 @@ class Dynamics(Environment):
     def reset(self, batch_size: int = 1, *, seed: int | None = None) -> StatesEnv:
         walkers = self.start_walkers(batch_size, seed)
         with self._bound() as model:
-            probe_model(
-                model, state_rows.leaves_in(model.form, walkers.states[:1]), self.action_format
-            )
+            root = state_rows.leaves_in(model.form, walkers.states[:1])
+            probe_model(model, root, self.action_format)
         return walkers
 
     def start_walkers(self, batch_size: int, seed: int | None) -> StatesEnv:
@@ -233,14 +236,16 @@ class Dynamics(Environment):
             raise self._no_start()
         seed = check_seed(seed)
         key = make_key(seed, "episode") if self.uses_chance else 0
-        return self.walkers_at(self.first_state(seed)[1], 0, key, batch_size)
+        _, root = self.first_state(seed)
+        return self.walkers_at(root, key=key, batch_size=batch_size)
 
     def capture(self, live_env: Any) -> StatesEnv:
         form, root = self.take_apart("The state", live_env)
-        shapes = [[leaf.shape for leaf in each.leaves] for each in (form, self.form)]
-        if shapes[0] != shapes[1]:
+        shapes = [leaf.shape for leaf in form.leaves]
+        start_shapes = [leaf.shape for leaf in self.form.leaves]
+        if shapes != start_shapes:
             raise InvalidValueError(
-                f"The state has arrays of shapes {shapes[0]}: pass one like start, {shapes[1]}."
+                f"The state has arrays of shapes {shapes}: pass one like start, {start_shapes}."
             )
         if form is not self.form:
             root = [
@@ -248,7 +253,7 @@ class Dynamics(Environment):
                 for array, leaf in zip(root, self.form.leaves, strict=True)
             ]
         with self._bound() as model:
-            check_has_move(model, root, self.action_format, 0)
+            check_has_move(model, root, self.action_format, step=0)
         return self.walkers_at(root)
 
     def reseed(self, env_states: StatesEnv, seeds: np.ndarray) -> StatesEnv:
@@ -322,12 +327,12 @@ class Dynamics(Environment):
             part = rows[group]
             rng = None
             if model.noisy:
-                rng = kind.generator(make_key(*part[0, STEPS:].astype(np.int64).tolist()))
+                steps, future = part[0, [STEPS, KEY]].astype(np.int64).tolist()
+                rng = kind.generator(make_key(steps, future))
             before = state_rows.leaves_in(form, part)
             moves = own_actions(form, actions[group])
-            after = model.next_states(
-                members[group[0]], before, moves, self._times(model, part), rng
-            )
+            member = members[group[0]]
+            after = model.next_states(member, before, moves, self._times(model, part), rng)
             rows[group, :STEPS] = state_rows.packed(form, after)
         after = state_rows.leaves_in(form, rows)
         times = self._times(model, rows)
@@ -343,7 +348,7 @@ class Dynamics(Environment):
 
 
 class OneStep(NamedTuple):
-    """Where a step led: the next rows, and for each a reward and flags."""
+    """Where a step led: the next rows, (n, width), and for each a reward and flags, (n,)."""
 
     rows: np.ndarray
     rewards: np.ndarray

@@ -29,4 +29,7 @@ def giving(simulator: object, given: Given) -> Iterator[None]:
 def given_to(simulator: object) -> Given:
     """Return what ``simulator`` was given. Outside a call of ``plan``, that is nothing."""
     latest = _GIVEN.get()
-    return latest[1] if latest and latest[0] is simulator else Given()
+    if latest is None:
+        return Given()
+    receiver, given = latest
+    return given if receiver is simulator else Given()

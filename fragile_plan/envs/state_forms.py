@@ -22,7 +22,7 @@ Leaves = list[Any]
 
 # JAX's older keys are plain pairs of numbers, so only their names tell them apart.
 _KEY_NAME = re.compile(r"(key|rng)s?\W*$", re.IGNORECASE)
-# Parts the keys inside a state from the one that its step is given.
+# Folded into a step's key, so that the keys inside its states draw other numbers than it does.
 _KEYS_IN_STATE = 0x5EED
 
 
@@ -183,7 +183,8 @@ def take_apart(name: str, value: Any, as_floats: bool, is_batch: bool) -> tuple[
             return _tree_apart(name, value, found, structure, is_batch)
     state = value if is_foreign(value) else np.asarray(value)
     kind = kind_of(state) if is_foreign(state) else None
-    is_vector = state.ndim == 1 + is_batch and all(state.shape)
+    n_axes = 2 if is_batch else 1
+    is_vector = state.ndim == n_axes and 0 not in state.shape
     if not (is_vector and is_real_array(state, kind.xp if kind else np)):
         wanted = (
             "a vector for each root, shape (roots, nx)"
@@ -196,7 +197,8 @@ def take_apart(name: str, value: Any, as_floats: bool, is_batch: bool) -> tuple[
         state = state * 1.0
         kind = kind_of(state)
     rows = state if is_batch else state[None]
-    return _form(None, (Leaf("", tuple(rows.shape[1:]), rows.dtype, False),), kind), [rows]
+    leaf = Leaf("", tuple(rows.shape[1:]), rows.dtype, is_key=False)
+    return _form(None, (leaf,), kind), [rows]
 
 
 def _tree_apart(
@@ -209,7 +211,7 @@ def _tree_apart(
     arrays: Leaves = []
     for path, given in zip(names, found, strict=True):
         array = _as_array(f"{name}{path}", given, first_kind)
-        if is_batch and (not array.ndim or (arrays and array.shape[0] != arrays[0].shape[0])):
+        if is_batch and not _has_rows_like(array, arrays):
             first = f", and {name}{names[0]} has {len(found[0])} rows" if arrays else ""
             raise InvalidValueError(
                 f"{name}{path} is {describe(array)}{first}: give every leaf the same first axis, "
@@ -224,6 +226,13 @@ def _tree_apart(
         raise InvalidValueError(f"{name} holds only random keys: give it an array too.")
     floats = [array for array in arrays if first_kind.xp.isdtype(array.dtype, FLOAT)]
     return _form(structure, tuple(leaves), kind_of((floats or arrays)[0])), arrays
+
+
+def _has_rows_like(array: Any, earlier: Leaves) -> bool:
+    """Whether ``array`` has a first axis, as long as that of any ``earlier`` leaves."""
+    if array.ndim == 0:
+        return False
+    return not earlier or array.shape[0] == earlier[0].shape[0]
 
 
 def _as_array(name: str, given: Any, kind: ArrayKind) -> Any:

@@ -77,8 +77,10 @@ class NamedBounds(Bounds):
 
     def flags(self, option: str, names: Any) -> np.ndarray:
         """Return which axes, (D,), the list of ``names`` holds. True stands for every range."""
-        if names is None or isinstance(names, bool):
-            return ~self.unordered() & bool(names)
+        if names is True:
+            return ~self.unordered()
+        if names is None or names is False:
+            return np.zeros(len(self.names), bool)
         listed = [names] if isinstance(names, str) else names
         if not isinstance(listed, Collection) or isinstance(listed, Mapping):
             raise InvalidValueError(f"{option}={names!r:.80}: give a list of variables' names.")

@@ -161,7 +161,8 @@ class Atari(Stepwise):
                     dead = self._died(emulator.is_defeat(reward, lost_life), reward)
                 else:
                     rolled_over |= reward <= ROLL_OVER
-                    dead = cautious and (rolled_over or (lost_life and self._died(True, reward)))
+                    if cautious:
+                        dead = rolled_over or (lost_life and self._died(True, reward))
         steps_played += taken
         self._present = emulator.save(), steps_played
         ended = over or steps_played >= self._step_limit

@@ -17,9 +17,11 @@ class Endings(NamedTuple):
         ordinary = np.array(rewards or [0.0])
         usual = float(np.median(ordinary))
         spread = float(np.quantile(np.abs(ordinary - usual), 0.9, method="lower"))
-        # One step in twenty may pay, as a pickup on the way does.
         paying = float(np.mean(ordinary > 0))
-        return cls(usual, spread, usual < 0 and (paying == 0 or (spread == 0 and paying < 0.05)))
+        # One step in twenty may pay, as a pickup on the way does.
+        has_rare_pickups = spread == 0 and paying < 0.05
+        living_costs = usual < 0 and (paying == 0 or has_rare_pickups)
+        return cls(usual, spread, living_costs)
 
     def is_goal(self, reward: float, reward_before: float) -> bool:
         if self.living_costs:

@@ -123,6 +123,7 @@ class GymnasiumAdapter(Stepwise):
         """Return what the user would call the value at ``path`` in a first walker's fields."""
         saved, _ = self.first_walker(0).states[0]
         labels = [label for label, _ in burden.labelled_parts(saved, self.method)]
+        # A state's first half is a snapshot, whose second part has the attributes' values.
         is_attribute = path[:3] == ("states", 0, 1)
         return labels[path[3]] if is_attribute else labels[-1]
 
@@ -297,17 +298,19 @@ class GymnasiumAdapter(Stepwise):
         return names, jax_keys.with_new_keys(values, np.random.default_rng(seed)), chance, engine
 
     def play_plan(self, env: Any, seed: int, actions: Any, dts: Any) -> Any:
+        self._before_using_another_copy()
+        return super().play_plan(env, seed, actions, dts)
+
+    def _before_using_another_copy(self) -> None:
         if not self.blueprint.is_cheap:  # Its copies may all drive one simulator.
             self._keeper.forget()
-        return super().play_plan(env, seed, actions, dts)
 
     @exclusive
     def draw(self, state: Any) -> np.ndarray | None:
         if not can_be_drawn(self._keeper.env):
             return None
         saved, _ = state
-        if not self.blueprint.is_cheap:  # Its copies may all drive one simulator.
-            self._keeper.forget()
+        self._before_using_another_copy()
         return self._easel.draw(saved)
 
     def difference_from(self, env: Any) -> str | None:

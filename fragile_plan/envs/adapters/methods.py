@@ -110,6 +110,7 @@ class _Proof:
     def run(self, keeper: Keeper, build_keeper: Callable[[], Keeper]) -> None:
         episodes = self._trial.episodes
         paths = [[self._start(keeper, episode)] for episode in episodes]
+        # Step 0 of every episode, then step 1 of each, and so on. A seed is its episode's index.
         visits = sorted((t, each.seed) for each in episodes for t in range(len(each.actions)))
         for t, seed in visits:
             began = time.thread_time()

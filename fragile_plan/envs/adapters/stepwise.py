@@ -84,8 +84,11 @@ class Stepwise(Adapter):
             fields["action_masks"] = np.array(masks, bool).reshape(n, len(all_legal))
         if self.method == "emulator":
             fields["rolled_over"] = np.array(rolled_over, bool)
-            could_play_on = ~ended & ~fields["rolled_over"]
-            fields["lost_life"] = dead & could_play_on & (self._is_dead is None)
+            if self._is_dead is None:
+                could_play_on = ~ended & ~fields["rolled_over"]
+                fields["lost_life"] = dead & could_play_on
+            else:  # The user's own verdict of death is final.
+                fields["lost_life"] = np.zeros(n, bool)
         return StatesEnv.unchecked(n, fields)
 
     def walker_at(self, state: Any, observation: np.ndarray, mask: Any = None) -> StatesEnv:

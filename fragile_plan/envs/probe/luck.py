@@ -64,7 +64,7 @@ def foreseeable_luck(walks: Walks, deadline: Deadline) -> Path | None:
         _, other_ends = _walk(walks, starts)
         indifferent = set(_unchanged(ends, other_ends))
         suspects = [path for path in suspects if path in indifferent]
-    suspects.sort(key=lambda path: not _is_whole(entries[0][path]))
+    suspects.sort(key=lambda path: not _is_whole(entries[0][path]))  # Whole numbers first.
     for path in suspects[:_MOST_SUSPECTS]:
         if _avalanches(walks, starts, moves, path, [each[path] for each in entries]):
             return path
@@ -129,7 +129,9 @@ def _avalanches(
     usual = _shown_along(walks, starts, moves)
     nudged = _shown_along(walks, _with_entry(starts, path, nudged_values), moves)
     swapped = _shown_along(walks, _with_entry(starts, path, swapped_values), moves)
-    return 0 < _AVALANCHE * np.abs(swapped - usual).sum() <= np.abs(nudged - usual).sum()
+    effect_of_swap = np.abs(swapped - usual).sum()
+    effect_of_nudge = np.abs(nudged - usual).sum()
+    return 0 < _AVALANCHE * effect_of_swap <= effect_of_nudge
 
 
 def _is_drawn_from(path: Path, starts: list[_Entries], ends: list[_Entries]) -> bool:

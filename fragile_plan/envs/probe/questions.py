@@ -205,7 +205,7 @@ def _adds_up(walks: Walks, strides: list[Stride], deadline: Deadline) -> bool:
     is_shown = False
     for moves, before, after_one in strides:
         held = moves.copy()
-        held.update(dt=2 + np.arange(_WALKERS) % 2)
+        held.update(dt=np.resize([2, 3], _WALKERS))
         singly = env.step_singly(held, before)
         is_shown |= first_difference(singly, after_one, tolerance) is not None
         if "action_masks" in before:  # The action may not be legal for as long.

@@ -140,6 +140,7 @@ class Guard:
         shared = [index for index in fallen if not same(once[index], twice[index])]
         if first_difference(again, walkers, tolerance=0.0):
             shared += sorted(stirred, key=lambda index: variables[index] in self._tallies)
+        # Only tallies keep what the first of the two steps added to them.
         write_all(variables, before if fallen or shared else once)
         if shared:
             raise shared_state(self._owner, variables[shared[0]])

@@ -320,7 +320,10 @@ def _in_place(name: str, value: Any, is_outside: bool) -> Variable | None:
 
     def write(contents: Any) -> None:
         value.clear()
-        (value.update if isinstance(value, dict | set) else value.extend)(contents)
+        if isinstance(value, dict | set):
+            value.update(contents)
+        else:
+            value.extend(contents)
 
     read = functools.partial(dict if isinstance(value, dict) else copy.copy, value)
     return Variable(name, read, write, is_outside)

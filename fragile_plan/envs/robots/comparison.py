@@ -37,8 +37,10 @@ def first_difference(ours: Any, theirs: Any) -> str | None:
     if our_physics.summary() == their_physics.summary():
         return None
     their_fields = their_physics.fields()
-    changed = [k for k, value in our_physics.fields().items() if their_fields.get(k) != value]
-    return changed[0] if changed else "list of sensors"
+    for name, value in our_physics.fields().items():
+        if their_fields.get(name) != value:
+            return name
+    return "list of sensors"  # Theirs reads a camera or casts rays, and ours does not.
 
 
 class _ModelPhysics:

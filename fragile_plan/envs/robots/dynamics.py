@@ -265,7 +265,8 @@ class MujocoDynamics(NativeRobot):
 
 def _load_members(given: Any) -> list[Any]:
     """Return one model, or those of a list, which must all step the same rows."""
-    models = [load_model(each) for each in (given if isinstance(given, list | tuple) else [given])]
+    listed = given if isinstance(given, list | tuple) else [given]
+    models = [load_model(each) for each in listed]
     if not models:
         raise InvalidValueError(f"model={given!r}: pass a model, or a list of at least one.")
     first = models[0]

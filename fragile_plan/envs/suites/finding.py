@@ -67,11 +67,14 @@ def from_suite(
         raise MissingExtraError(f"{env} needs {library.package}. {library.advice}")
     from fragile_plan.envs.suites.environment import JaxEnvironment
 
-    kind = getattr(importlib.import_module(f"{__package__}.{prefix}_suite"), library.suite)
+    module = importlib.import_module(f"{__package__}.{prefix}_suite")
+    kind = getattr(module, library.suite)
     if not isinstance(env, str):
-        return JaxEnvironment(kind(*env) if isinstance(env, tuple) else kind(env), bool(is_dead))
+        suite = kind(*env) if isinstance(env, tuple) else kind(env)
+        return JaxEnvironment(suite, bool(is_dead))
     suite = kind.from_id(env.removeprefix(f"{prefix}/"), options)
     suite.name = env
-    recipe = {"id": env, "options": options | ({"is_dead": True} if is_dead else {})}
+    own_options = {"is_dead": True} if is_dead else {}
+    recipe = {"id": env, "options": options | own_options}
     is_plain = all(isinstance(value, bool | int | float | str) for value in options.values())
     return JaxEnvironment(suite, bool(is_dead), recipe if is_plain else None)
