@@ -43,7 +43,7 @@ class Decision(Move):
     planner: str | None = None
     feasible: Any = True
     action_values: Any = None
-    predict: Callable[[], Any] | None = None
+    predict: Callable[[], Any] | None = None  # Simulates the ``states``.
 
     @classmethod
     def of(cls, move: Move, **further: Any) -> "Decision":

@@ -6,6 +6,7 @@ begins at step k + lead, where the lead is the number of steps that recent plans
 """
 
 import copy
+import functools
 import math
 import sys
 import threading
@@ -140,6 +141,9 @@ class RealTime(Closing):
         self._is_error_reported = False
         self._is_closed = False
         self._change = threading.Condition()
+        self._model_in_use = (
+            threading.Lock()
+        )  # By a decision, or to predict an earlier one's states.
         self._thread = threading.Thread(target=self._keep_planning, name="RealTime", daemon=True)
 
     def observe(self, state: Any, *, params: Any = None, age: float = 0.0) -> None:
@@ -186,7 +190,7 @@ class RealTime(Closing):
 
     @property
     def decision(self) -> Decision:
-        """The latest decision, for its ``feasible`` and its ``states``."""
+        """The latest decision. To read its ``states`` waits for any decision under way."""
         return self._latest_schedule().decision
 
     @property
@@ -315,13 +319,16 @@ class RealTime(Closing):
     def _plan(self, observation: _Observation, elapsed: int, lead: int) -> _Schedule:
         planner = self.planner
         delay = planner.settings.delay
-        decision = planner.plan(
-            observation.root,
-            params=observation.params,
-            max_seconds=self._seconds,
-            elapsed=elapsed,
-            delay=delay + lead,
-        )
+        with self._model_in_use:
+            decision = planner.plan(
+                observation.root,
+                params=observation.params,
+                max_seconds=self._seconds,
+                elapsed=elapsed,
+                delay=delay + lead,
+            )
+            if decision.predict is not None:
+                decision.predict = functools.partial(self._between_decisions, decision.predict)
         # Of those that act before the plan does, the first were sent before the observation.
         unsent = planner.pending_commands[delay:]
         if isinstance(planner.env.action_space, spaces.Dict | spaces.Tuple):
@@ -329,3 +336,8 @@ class RealTime(Closing):
         else:
             commands = [*unsent, *to_numpy(decision.actions).astype(unsent.dtype)]
         return _Schedule(commands, observation.step, lead, decision)
+
+    def _between_decisions(self, predict: Callable[[], Any]) -> Any:
+        """The end of a prediction puts Torch modules back in training mode, even in a search."""
+        with self._model_in_use:
+            return predict()

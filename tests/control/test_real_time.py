@@ -114,6 +114,37 @@ def test_the_predicted_states_are_those_that_follow():
     np.testing.assert_allclose(predicted[:-3], states[3:], atol=1e-6)
 
 
+def test_reading_the_states_leaves_a_module_in_evaluation_mode_for_the_search():
+    torch = pytest.importorskip("torch")
+    layer = torch.nn.Dropout(0.5)
+    is_searching, has_read = threading.Event(), threading.Event()
+    modes = []
+
+    def step(states, actions):
+        if threading.current_thread().name == "RealTime" and not is_searching.is_set():
+            is_searching.set()
+            has_read.wait(0.3)
+        modes.append(layer.training)
+        return states + 0.1 * layer(actions)
+
+    env = fp.Dynamics(step, cost=lambda states, actions: states[:, 0] ** 2, action_space=BOX)
+    swarm = fp.StepSwarm(env, planner="shooting", n_walkers=2, step_epochs=4, max_seconds=60)
+    clock = Clock()
+    with fp.RealTime(swarm, PERIOD, clock=clock) as controller:
+        controller.observe(torch.ones(1))
+        controller.action()
+        decision = controller.decision
+        modes.clear()
+        clock.now = PERIOD
+        controller.observe(torch.ones(1))
+        assert is_searching.wait(PATIENCE)
+        assert decision.states.shape == (4, 1)
+        has_read.set()
+        controller.wait()
+    assert set(modes) == {False}
+    assert layer.training
+
+
 JITTERY = np.arange(30) + np.tile([0, 0.6, 0, -0.1, 0.1, -0.1], 5)
 
 
