@@ -36,3 +36,29 @@ def test_actions_are_held_only_where_the_step_holds_them(holds):
 @pytest.mark.parametrize("holds", [True, False])
 def test_check_env_notes_a_step_that_ignores_dt(holds):
     assert ("ignores model_states.dt" in str(fp.check_env(Cart(holds)))) != holds
+
+
+class TolledCart(Cart):
+    """Each step costs 1, and a trifle that the future fixes, whatever is done."""
+
+    def reset(self, batch_size=1, *, seed=None):
+        return fp.StatesEnv(states=np.zeros((batch_size, 3)), observs=np.zeros((batch_size, 3)))
+
+    def reseed(self, env_states, seeds):
+        walkers = env_states.copy()
+        walkers.states[:, 2] = seeds / 2**31
+        return walkers
+
+    def step(self, model_states, env_states):
+        reached = super().step(model_states, env_states)
+        reached.observs[:, 2] = 0
+        reached.rewards[:] = -model_states.dt * (1 + 1e-5 * reached.states[:, 2])
+        return reached
+
+
+def test_under_chance_gamma_discounts_each_step_of_a_chosen_dt():
+    swarm = fp.StepSwarm(TolledCart(True), planner="tree", gamma=0.5, samples_per_step=300, seed=0)
+    swarm.run_step()
+    assert swarm.stochastic
+    assert swarm.decision.dt == 8
+    assert swarm.decision.value == pytest.approx(-8 / (1 - 0.5**8), rel=1e-4)

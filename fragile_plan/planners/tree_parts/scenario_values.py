@@ -13,18 +13,19 @@ MOST_FUTURES = 256
 
 
 class ScenarioValues:
-    """Discounted returns of a swarm's walkers, higher being better.
-
-    Attributes:
-        discount: For each move.
-    """
+    """Discounted returns of a swarm's walkers, higher being better."""
 
     def __init__(self, swarm: RecedingSearch, settings: StepSettings) -> None:
         self._swarm = swarm
         self._settings = settings
-        self.discount = _DISCOUNT if settings.prefer_sooner else 1.0
+
+    @property
+    def discount(self) -> float:
+        """For each move, whose length may be chosen only at the first decision."""
+        settings = self._settings
         if settings.gamma is not None:
-            self.discount = settings.gamma**swarm.longest_dt
+            return settings.gamma**self._swarm.longest_dt
+        return _DISCOUNT if settings.prefer_sooner else 1.0
 
     def of_walkers(self) -> np.ndarray:
         """Return each walker's value, (n,), with the critic's part."""
