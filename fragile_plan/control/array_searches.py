@@ -105,10 +105,13 @@ class ArraySearches:
     def lookahead(self, root: ArrayRoot, setup: Setup, outset: Outset, seed: int) -> ArrayLookahead:
         """Return a look-ahead for calls that are not traced. The ``outset`` is in NumPy."""
         model = self._roots.model(root)
-        draws = setup.kind.draws(seed), model.kind.draws(seed + 1) if model.noisy else None
+        draws = setup.kind.draws(seed)
+        model_draws = model.kind.draws(seed + 1) if model.noisy else None
         graphs = self._torch_graphs(model, setup)
         outset = _put(outset, setup.kind)
-        return ArrayLookahead(setup, outset, model, draws, root.leaves, root.step, graphs)
+        return ArrayLookahead(
+            setup, outset, model, draws, model_draws, root.leaves, root.step, graphs
+        )
 
     def _torch_graphs(self, model: BoundModel, setup: Setup) -> TorchStretches | None:
         if not self._settings.compile or model.kind.has_scan:
@@ -131,9 +134,10 @@ class ArraySearches:
         compiled = self.compiled(setup, functools.partial(self._traced_search, root.form, setup))
         # JAX's whole numbers are narrow, and steps beyond the horizon make no difference.
         steps_left = outset.steps_left and min(outset.steps_left, size.horizon * size.dt)
-        arrays = steps_left, outset.last_action, outset.odds
         params = self._roots.model(root).params
-        conclusion = compiled(seed, root.leaves, root.step, params, kept, *arrays)
+        conclusion = compiled(
+            seed, root.leaves, root.step, params, kept, steps_left, outset.last_action, outset.odds
+        )
         return conclusion._replace(n_samples=setup.traced_samples)
 
     def _traced_search(
@@ -151,7 +155,7 @@ class ArraySearches:
     ) -> Conclusion:
         model = BoundModel(self._env.functions, form, params, None)
         outset = Outset(steps_left, last_action, tuple(range(self._env.n_members)), odds)
-        lookahead = traced_lookahead(setup, outset, model, form.kind.draws(seed), leaves, step)
+        lookahead = traced_lookahead(setup, model, form.kind.draws(seed), outset, leaves, step)
         conclusion = search_once(self._planner, lookahead, kept)
         setup.traced_samples = conclusion.n_samples
         return conclusion._replace(n_samples=None)
@@ -182,12 +186,11 @@ class ArraySearches:
 
 
 def traced_lookahead(
-    setup: Setup, outset: Outset, model: BoundModel, draws: Draws, leaves: Leaves, step: Any
+    setup: Setup, model: BoundModel, draws: Draws, outset: Outset, leaves: Leaves, step: Any
 ) -> ArrayLookahead:
     """Return a look-ahead in which the planner and the model share JAX's arrays and one key."""
-    return ArrayLookahead(
-        setup, outset, model, (draws, draws if model.noisy else None), leaves, step, None
-    )
+    model_draws = draws if model.noisy else None
+    return ArrayLookahead(setup, outset, model, draws, model_draws, leaves, step, graphs=None)
 
 
 def _put(outset: Outset, kind: ArrayKind) -> Outset:

@@ -35,6 +35,9 @@ PLANNERS: tuple[Planner, ...] = (
     MPPI(noise=0.1, knots=4),
     MPPI(noise=0.03, knots=4),
 )
+# The places there of the two that try out the horizons.
+_PLAN_SWARM = 0
+_BOLDEST_MPPI = 1
 # In moves.
 HORIZONS = (6, 9, 12, 18, 24, 36, 48)
 # The moves of a rehearsal. A short one is mostly the setting out, which luck can win.
@@ -47,7 +50,11 @@ _JUDGED_OVER = 3
 _MOST_LATE = 0.1
 # Each of these options is meant for the planner, or the horizon, that there is.
 _RULE_OUT = (
-    *("planner", "n_walkers", "step_epochs", "max_samples", "root_model"),
+    "planner",
+    "n_walkers",
+    "step_epochs",
+    "max_samples",
+    "root_model",
     *sorted(PlanSwarm.options - Planner.options),
 )
 
@@ -98,8 +105,8 @@ def _hold_heats(
         return max(standings, key=standings.__getitem__, default=None)
 
     # Of equals the earlier wins, so where rehearsals tell nothing, the longest horizon is kept.
-    swarms = [Entrant(0, horizon) for horizon in horizons[::-2]]
-    bold_ones = [Entrant(1, horizon) for horizon in horizons[-2::-2]]
+    swarms = [Entrant(_PLAN_SWARM, horizon) for horizon in horizons[::-2]]
+    bold_ones = [Entrant(_BOLDEST_MPPI, horizon) for horizon in horizons[-2::-2]]
     best = best_after(swarms + bold_ones)
     if best is None:
         return standings

@@ -1,7 +1,8 @@
 """Deciding for many roots of a ``Dynamics`` at once, each with a kept plan of its own."""
 
 import functools
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,14 +17,27 @@ from fragile_plan.envs.bound_model import BoundModel
 from fragile_plan.envs.costs import describe
 from fragile_plan.envs.state_forms import Leaves, StateForm
 from fragile_plan.errors import InvalidValueError
+from fragile_plan.planners.array_lookahead import ArrayLookahead
 from fragile_plan.planners.base import Planner
+from fragile_plan.planners.conclusion import Conclusion, Report
 from fragile_plan.planners.lookahead import Outset, Setup
 from fragile_plan.planners.sizing import size_search
 from fragile_plan.runs.settings import StepSettings
 from fragile_plan.search.value import Critic
 
-Outcome = tuple[PureMemory, Array, Array, Array, Leaves]
-"""The next memory, the reports, the first actions, the plans' actions, and the delayed roots."""
+
+class Outcome(NamedTuple):
+    """What is needed of a decision. In a batch, each array has a first axis of roots."""
+
+    memory: PureMemory  # For the next one.
+    report: Array  # A packed ``Report``.
+    action: Array
+    actions: Array  # (steps, ...)
+    leaves: Leaves  # The roots, after any delay.
+
+    @classmethod
+    def of(cls, memory: PureMemory, conclusion: Conclusion, leaves: Leaves) -> "Outcome":
+        return cls(memory, conclusion.report, conclusion.action, conclusion.actions, leaves)
 
 
 class BatchDecisions:
@@ -62,7 +76,7 @@ class BatchDecisions:
             outcome = self._one_by_one(root, single, memory, seed)
         self._memory, report, action, actions, leaves = outcome
         report = to_numpy(report).astype(np.float64)
-        self._check_hopeful(root, report[:, 0])
+        self._check_hopeful(root, Report.unpack(report).value)
         if form.kind.xp is np:
             limits = self._env.action_format
             actions = actions.astype(limits.dtype).clip(limits.low, limits.high)
@@ -74,8 +88,9 @@ class BatchDecisions:
         return decision, n_roots * (size.samples + self._settings.delay)
 
     def _memory_for(self, root: ArrayRoot, single: Setup, reset: np.ndarray) -> PureMemory:
+        """Return the kept memory, with a first decision's for the roots that are ``reset``."""
         n_roots = len(reset)
-        if self._shape != (root.form, n_roots):
+        if self._first is None or self._shape != (root.form, n_roots):
             if self._shape and self._memory is not None and not reset.all():
                 change = _change(*self._shape, root.form, n_roots)
                 raise InvalidValueError(
@@ -90,8 +105,10 @@ class BatchDecisions:
             )
             self._shape = root.form, n_roots
             self._memory = None
-        if self._memory is None or self._first is None or not reset.any():
-            return self._memory or self._first  # type: ignore[return-value]
+        if self._memory is None:
+            return self._first
+        if not reset.any():
+            return self._memory
 
         def restarted(first: Array, kept: Array) -> Array:
             kind = kind_of(kept)
@@ -108,13 +125,16 @@ class BatchDecisions:
             )
             return compiled(memory, root.leaves, model.params, seed)
 
-        def make_lookahead(outset: Outset, leaves: Leaves, step: int) -> Any:
+        def make_lookahead(outset: Outset, leaves: Leaves, step: int) -> ArrayLookahead:
             if outset.last_action is not None:
                 outset = outset._replace(last_action=to_numpy(outset.last_action))
             return self._searches.lookahead(ArrayRoot(root.form, leaves, step), setup, outset, seed)
 
         draws = model.kind.draws(seed + 2) if model.noisy else None
-        return self._outcome(memory, setup, model, root.leaves, draws, make_lookahead)
+        decided = pure.decide_from(
+            memory, self._planner, setup, model, root.leaves, draws, make_lookahead
+        )
+        return Outcome.of(*decided)
 
     def _traced(
         self,
@@ -127,15 +147,11 @@ class BatchDecisions:
     ) -> Outcome:
         model = BoundModel(self._env.functions, form, params, None)
         draws = form.kind.draws(seed)
-
-        def make_lookahead(outset: Outset, leaves: Leaves, step: int) -> Any:
-            return traced_lookahead(setup, outset, model, draws, leaves, step)
-
-        return self._outcome(memory, setup, model, leaves, draws, make_lookahead)
-
-    def _outcome(self, memory: PureMemory, *arguments: Any) -> Outcome:
-        memory, conclusion, leaves = pure.decide_from(memory, self._planner, *arguments)
-        return memory, conclusion.report, conclusion.action, conclusion.actions, leaves
+        make_lookahead = functools.partial(traced_lookahead, setup, model, draws)
+        decided = pure.decide_from(
+            memory, self._planner, setup, model, leaves, draws, make_lookahead
+        )
+        return Outcome.of(*decided)
 
     def _one_by_one(self, root: ArrayRoot, single: Setup, memory: PureMemory, seed: int) -> Outcome:
         outcomes = []
@@ -144,9 +160,13 @@ class BatchDecisions:
             own_memory = _mapped(lambda array, index=index: array[index], memory)
             outcomes.append(self._decide(own_root, single, own_memory, seed))
         memories, reports, first_actions, plans, leaves = zip(*outcomes, strict=True)
-        joined = [root.form.kind.xp.concat(parts) for parts in zip(*leaves, strict=True)]
-        stacked = _stack(*reports), _stack(*first_actions), _stack(*plans)
-        return _mapped(_stack, *memories), *stacked, joined
+        return Outcome(
+            memory=_mapped(_stack, *memories),
+            report=_stack(*reports),
+            action=_stack(*first_actions),
+            actions=_stack(*plans),
+            leaves=[root.form.kind.xp.concat(parts) for parts in zip(*leaves, strict=True)],
+        )
 
     def _check_hopeful(self, root: ArrayRoot, values: np.ndarray) -> None:
         if np.isfinite(values).all():
@@ -188,7 +208,7 @@ def _stack(*arrays: Array) -> Array:
     return kind_of(arrays[0]).xp.stack(arrays)
 
 
-def _mapped(function: Any, *memories: PureMemory) -> PureMemory:
+def _mapped(function: Callable[..., Array], *memories: PureMemory) -> PureMemory:
     """Apply ``function`` to the arrays of one name in each of ``memories``."""
     names = memories[0].planner
     planner = {name: function(*(memory.planner[name] for memory in memories)) for name in names}

@@ -23,8 +23,7 @@ from fragile_plan.control.controller import Controller, Moment
 from fragile_plan.control.decision import Decision
 from fragile_plan.control.roots import Roots
 from fragile_plan.control.slump import Slump
-from fragile_plan.kernels.random import make_key
-from fragile_plan.planners.futures import SEED_LIMIT, imagine
+from fragile_plan.planners.futures import imagine, make_seed
 from fragile_plan.planners.sizing import samples_per_step
 from fragile_plan.population.traits import Traits
 from fragile_plan.population.tree import Tree
@@ -218,7 +217,7 @@ class Competition(Controller):
 
     def _contest(self, root: Any, moment: Moment, entrants: list[str]) -> Decision:
         """Let each of ``entrants`` show a path, and the best one decide."""
-        seed = make_key(self.settings.seed, "contest", moment.epoch) % SEED_LIMIT
+        seed = make_seed(self.settings.seed, "contest", moment.epoch)
         start = imagine(self._env, self._roots.walker(root), np.array([seed]))
         if not self._order:
             self._hold_for(self._tree.choose_dt(start, moment))

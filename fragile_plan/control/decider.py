@@ -22,12 +22,11 @@ from fragile_plan.control.tree_controller import TreeController
 from fragile_plan.envs.actions import ActionFormat
 from fragile_plan.envs.base import Environment
 from fragile_plan.envs.dynamics import Dynamics
-from fragile_plan.kernels.random import make_key
 from fragile_plan.planners.auto import resolve_planner
 from fragile_plan.planners.base import Planner
 from fragile_plan.planners.bold_and_fine import BoldAndFine
 from fragile_plan.planners.budget import Budget
-from fragile_plan.planners.futures import SEED_LIMIT
+from fragile_plan.planners.futures import make_seed
 from fragile_plan.planners.sampled_or_steered import SampledOrSteered
 from fragile_plan.planners.sizing import resting_action
 from fragile_plan.runs.settings import StepSettings
@@ -136,7 +135,7 @@ class Decider:
         self._last_root = root
         commands = self._commands_at(root, delay)
         moved = self._moved
-        seed = make_key(settings.seed, "prediction", epoch) % SEED_LIMIT
+        seed = make_seed(settings.seed, "prediction", epoch)
         member = int(self.controller.member_weights().argmax())
         is_alive = True
         last_action = None

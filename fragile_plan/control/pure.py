@@ -165,7 +165,7 @@ class PureDecisions:
     def init(self, state: Any) -> PureMemory:
         """Return the memory for an episode that begins at ``state``."""
         model, setup, leaves = self._prepare(state, None)
-        lookahead = traced_lookahead(setup, Outset(), model, model.kind.draws(0), leaves, 0)
+        lookahead = traced_lookahead(setup, model, model.kind.draws(0), Outset(), leaves, 0)
         return first_memory(self._planner, lookahead, model, self._roots)
 
     def decide(
@@ -182,7 +182,7 @@ class PureDecisions:
             raise InvalidValueError("No function takes params: give one an argument of that name.")
         model, setup, leaves = self._prepare(state, params)
         draws = JaxDraws(_typed(key), setup.kind.real)
-        make_lookahead = functools.partial(_traced, setup, model, draws)
+        make_lookahead = functools.partial(traced_lookahead, setup, model, draws)
         memory, conclusion, leaves = decide_from(
             memory, self._planner, setup, model, leaves, draws, make_lookahead
         )
@@ -207,12 +207,6 @@ def _with_prior(report: Array, model: BoundModel, setup: Setup, leaves: Leaves) 
     (logits,) = model.rows("policy", leaves, t, (n_choices,))
     improved = weights.softmax(xp, logits + xp.log(Report.unpack(report).weights))
     return xp.concat([report[:-n_choices], xp.astype(improved, report.dtype)])
-
-
-def _traced(
-    setup: Setup, model: BoundModel, draws: Draws, outset: Outset, leaves: Leaves, step: int
-) -> ArrayLookahead:
-    return traced_lookahead(setup, outset, model, draws, leaves, step)
 
 
 def _typed(key: Any) -> Any:

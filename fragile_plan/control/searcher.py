@@ -13,10 +13,9 @@ from fragile_plan.control.sampling import Sampling
 from fragile_plan.control.warm_start import WarmStart
 from fragile_plan.envs.array_kinds import to_numpy
 from fragile_plan.errors import InvalidValueError
-from fragile_plan.kernels.random import make_key
 from fragile_plan.planners.budget import Budget
 from fragile_plan.planners.conclusion import Conclusion, Report, follow_plan
-from fragile_plan.planners.futures import SEED_LIMIT
+from fragile_plan.planners.futures import make_seed
 from fragile_plan.planners.lookahead import Outset, SearchSize
 from fragile_plan.planners.sizing import members_to_simulate, size_search
 
@@ -53,8 +52,8 @@ class Searcher:
         self.last: Finding | None = None
         self._report = Report(0.0, True, None, None)  # The last that was read.
 
-    def seed_for(self, *parts: Any) -> int:
-        return make_key(self._settings.seed, *parts) % SEED_LIMIT
+    def seed_for(self, *parts: int | str) -> int:
+        return make_seed(self._settings.seed, *parts)
 
     def full_size(self, root: Any = None) -> SearchSize:
         """Return the size of a search. It changes with what is found out about chance."""

@@ -13,12 +13,11 @@ from fragile_plan.control.decision import Decision
 from fragile_plan.control.pure import PureDecisions
 from fragile_plan.envs.costs import BatchFunction
 from fragile_plan.errors import InvalidValueError, bad_return
-from fragile_plan.kernels.random import make_key
 from fragile_plan.limits import MAX_DELAY, MAX_ELAPSED
 from fragile_plan.planners.auto import BUILT_IN, compiling_by_default
 from fragile_plan.planners.base import Planner
 from fragile_plan.planners.budget import deadline_in
-from fragile_plan.planners.futures import SEED_LIMIT
+from fragile_plan.planners.futures import make_seed
 from fragile_plan.population.tree import Tree
 from fragile_plan.population.walkers import StepWalkers
 from fragile_plan.runs.checkpoint import pack_env_states, unpack_env_states
@@ -247,7 +246,7 @@ class StepSwarm(Run):
         self._batch = self._batch or BatchDecisions(roots, planner, self.settings)
         root = roots.capture(states, is_batch=True)
         with roots.giving(root, params):
-            seed = make_key(self.settings.seed, "batch", self.epoch) % SEED_LIMIT
+            seed = make_seed(self.settings.seed, "batch", self.epoch)
             self.decision, n_samples = self._batch.decide(root, reset, seed)
         self._decider.budget.spent += n_samples
         self.epoch += 1

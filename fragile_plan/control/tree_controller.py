@@ -63,8 +63,7 @@ class TreeController(Controller):
         # Without chance, the plan in hand is played out after the samples are spent.
         if self.planning.pair.has_plan and not self.env.uses_chance:
             return True
-        sampler = self.planning.swarm.dt
-        longest = sampler.max_dt if sampler else max(self.budget.longest_move, 1)
+        longest = self.planning.loan.longest_move(self.planning.swarm.dt)
         # Timing the simulator, searching and averaging may each have to make one move.
         return self.budget.spent + 3 * longest <= max_samples
 

@@ -43,7 +43,7 @@ class WarmStart:
     def adopt(self, root: Any, size: SearchSize, actions: np.ndarray) -> None:
         """Go on from ``actions``, (steps, ...), with all else that the planner has learnt."""
         self._take_over_from_a_file(root, size)
-        lookahead = self._sampling.lookahead(root, size, Outset(), 0)
+        lookahead = self._blank_lookahead(root, size)
         plan = lookahead.plan_of(actions[:: size.dt])
         memory = self._planner.first_memory(lookahead, plan)
         if self._kept is not None and self._suits(root):
@@ -68,7 +68,7 @@ class WarmStart:
             if not n_moves:
                 return kept
         # In NumPy, since JAX would compile each of these small operations.
-        lookahead = self._sampling.lookahead(root, size, Outset(), 0)
+        lookahead = self._blank_lookahead(root, size)
         kept = _converted(kept, to_numpy)
         on_host = lookahead.in_numpy()
         for _ in range(min(n_moves, size.horizon)):
@@ -79,17 +79,21 @@ class WarmStart:
         """A search in NumPy takes what was loaded as it is, so that the run goes on exactly."""
         if self._kept is None or self._kept_in is not None or self._suits(root):
             return
-        lookahead = self._sampling.lookahead(root, size, Outset(), 0)
+        lookahead = self._blank_lookahead(root, size)
         if lookahead.xp is np:
             self._kept_in = self._sampling.arrays_of(root)
             self._one_move_later = shifted(self._planner, lookahead, self._kept)
+
+    def _blank_lookahead(self, root: Any, size: SearchSize) -> Lookahead:
+        """Return a look-ahead with which to make and shift plans, and not to simulate them."""
+        return self._sampling.lookahead(root, size, Outset(), seed=0)
 
     def _suits(self, root: Any) -> bool:
         """Whether what is kept is in the kind of array that a search from ``root`` uses."""
         return bool(self._kept_in == self._sampling.arrays_of(root))
 
     def _first(self, root: Any, size: SearchSize) -> Kept:
-        lookahead = self._sampling.lookahead(root, size, Outset(), 0)
+        lookahead = self._blank_lookahead(root, size)
         plan = self._first_plan(root, lookahead)
         return Kept(self._planner.first_memory(lookahead, plan), plan)
 

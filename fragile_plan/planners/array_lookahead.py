@@ -40,16 +40,16 @@ class ArrayLookahead(Lookahead):
         setup: Setup,
         outset: Outset,
         model: BoundModel,
-        draws: tuple[Draws, Draws | None],
+        draws: Draws,
+        model_draws: Draws | None,
         roots: Leaves,
         first_step: Any,
         graphs: TorchStretches | None,
     ) -> None:
-        planner_draws, self._model_draws = draws
-        super().__init__(
-            setup, outset, planner_draws, model.noisy and setup.settings.average_chance
-        )
+        noisy = model.noisy and setup.settings.average_chance
+        super().__init__(setup, outset, draws, noisy)
         self._model = model
+        self._model_draws = model_draws
         self._roots = roots
         self._first_step = first_step
         self._graphs = graphs
@@ -98,7 +98,7 @@ class ArrayLookahead(Lookahead):
             return moves
         n_roots = self._roots[0].shape[0]
         shared = self.xp.broadcast_to(moves, (*self.batch, *moves.shape[-2:]))
-        by_root = self._for_model(shared.reshape(n_roots, *moves.shape[-2:]) + 0)
+        by_root = self._for_model(_copy(shared.reshape(n_roots, *moves.shape[-2:])))
         times = self._times(0, n_roots)
         resolved = model_rollouts.resolved_moves(
             self._model, self.setup.coding, self._roots, by_root, times
@@ -107,7 +107,9 @@ class ArrayLookahead(Lookahead):
 
     def root_states(self, futures: int, n_walkers: int) -> ArrayStates:
         rows = self.constant(_root_of_each_row, futures, self._roots[0].shape[0], n_walkers)
-        is_done = rows < 0 if self._model.has("is_done") else None
+        is_done = None
+        if self._model.has("is_done"):
+            is_done = self.xp.zeros_like(rows, dtype=self.xp.bool)
         return ArrayStates(self._rows_of(self._roots, rows), is_done)
 
     def _rows_of(self, leaves: Leaves, rows: Array) -> Leaves:
@@ -147,16 +149,17 @@ class ArrayLookahead(Lookahead):
         rewards, *flags = (self._for_planner(each).reshape(n_steps, *shape) for each in verdicts)
         fatal = flags[0] if self._model.has("is_dead") else None
         steps = self.constant(_step_numbers, first, n_steps, len(shape))
-        counts = None if steps_left is None or isinstance(steps_left, int) else steps < steps_left
+        # Which steps belong to the episode, or None for all. A traced limit could not cut them off.
+        in_episode = None if isinstance(steps_left, int | None) else steps < steps_left
         is_done = rollouts.states.is_done
         if is_done is not None:
-            endings = flags[-1] if counts is None else flags[-1] & counts
+            endings = flags[-1] if in_episode is None else flags[-1] & in_episode
             goes_on, is_done = rollout.until_done(xp, endings, is_done.reshape(shape))
-            counts = goes_on if counts is None else goes_on & counts
+            in_episode = goes_on if in_episode is None else goes_on & in_episode
             is_done = is_done.reshape(-1)
-        if counts is not None:
-            rewards = xp.where(counts, rewards, 0.0)
-            fatal = None if fatal is None else fatal & counts
+        if in_episode is not None:
+            rewards = xp.where(in_episode, rewards, 0.0)
+            fatal = None if fatal is None else fatal & in_episode
         if self.setup.outlasts_failures and not xp.isfinite(rewards).all():
             self._has_seen_failure = True
             # If every first step fails, the model is at fault, and the returns must show it.
@@ -194,7 +197,7 @@ class ArrayLookahead(Lookahead):
         futures = rollouts.returns.shape[0] // len(members)
         n_rows = futures * moves.shape[1]
         closed = model_rollouts.is_closed(model)
-        inputs = self._for_model(moves + 0) if closed else self._actions(moves)
+        inputs = self._for_model(_copy(moves)) if closed else self._actions(moves)
         if futures > 1:
             inputs = xp.concat([inputs] * futures, axis=1)
         spare = None
@@ -250,6 +253,11 @@ class ArrayLookahead(Lookahead):
         model = self._model
         states = model.kind.read(model.form.joined(leaves))
         return StatesEnv(states=states, observs=model.kind.read(model.observed(leaves, times)))
+
+
+def _copy(array: Array) -> Array:
+    """Return a new array, by the one operation that all three libraries spell alike."""
+    return array + 0
 
 
 def _root_of_each_row(futures: int, n_roots: int, n_walkers: int) -> np.ndarray:

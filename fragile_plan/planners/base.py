@@ -23,8 +23,12 @@ _HORIZON_FACTOR = 7.6
 # up to this. More samples then buy precision, so a budget that a deadline cuts short does no harm.
 _LONGEST_HORIZON = 30
 _ACTION_SPACES = (
-    *(spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary),
-    *(spaces.Dict, spaces.Tuple),
+    spaces.Box,
+    spaces.Discrete,
+    spaces.MultiDiscrete,
+    spaces.MultiBinary,
+    spaces.Dict,
+    spaces.Tuple,
 )
 
 
@@ -38,9 +42,24 @@ class BasePlanner(ABC):
     options: ClassVar[frozenset[str]] = frozenset(
         {
             *Stops.__annotations__,
-            *("planner", "samples_per_step", "n_walkers", "step_epochs", "borrow", "dt"),
-            *("minimize", "gamma", "critic", "root_model", "keep_swarm", "average_chance"),
-            *("approximate", "seed", "workers", "threads", "callbacks", "show_pbar"),
+            "planner",
+            "samples_per_step",
+            "n_walkers",
+            "step_epochs",
+            "borrow",
+            "dt",
+            "minimize",
+            "gamma",
+            "critic",
+            "root_model",
+            "keep_swarm",
+            "average_chance",
+            "approximate",
+            "seed",
+            "workers",
+            "threads",
+            "callbacks",
+            "show_pbar",
             "delay",
         }
     )

@@ -58,8 +58,10 @@ def _virtual_rewards(
     scales = settings.reward_scale, settings.distance_scale
     if settings.distance_function is not None:
         rows = lookahead.to_numpy(observs)
-        pairs = np.arange(len(rows)), lookahead.to_numpy(partners)
-        distances = lookahead.from_numpy(custom_distances(settings.distance_function, rows, *pairs))
+        measured = custom_distances(
+            settings.distance_function, rows, np.arange(len(rows)), lookahead.to_numpy(partners)
+        )
+        distances = lookahead.from_numpy(measured)
     else:
         points = weights.readings(xp, observs.reshape(*partners.shape, -1))
         scaled = settings.scale_observs
@@ -79,7 +81,12 @@ def virtual_rewards_in_numpy(
     reward_scale: float,
     distance_scale: float,
 ) -> np.ndarray:
-    """Return the same through a kernel, which is several times as quick."""
+    """Do as ``_virtual_rewards`` through a kernel, which is several times as quick.
+
+    Args:
+        returns, partners: (..., n).
+        points: (..., n, axes) the observations, all finite.
+    """
     n = returns.shape[-1]
     by_root = returns.reshape(-1, n).astype(np.float64)
     gaps = np.subtract(points, gather(np, points, partners), dtype=np.float64, order="C")

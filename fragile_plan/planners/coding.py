@@ -10,7 +10,9 @@ from fragile_plan.envs.array_kinds import ArrayKind
 
 # A range as wide as this is a way to say that there is no limit.
 _OPEN = 1e30
+# The preference by which the resting move favours the first choice.
 _SLIGHT = 0.01
+# The epsilon of float32.
 _SINGLE_PRECISION = 2.0**-23
 
 

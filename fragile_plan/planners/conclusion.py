@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fragile_plan.core import Array, proposals, root
+from fragile_plan.core import Array, Namespace, proposals, root
 from fragile_plan.envs.costs import describe, is_real_array
 from fragile_plan.errors import InvalidValueError
 from fragile_plan.planners.base import Candidates, Memory, Planner
@@ -107,7 +107,7 @@ def _report(lookahead: Lookahead, firsts: Array, returns: Array) -> Array:
     return xp.concat([value, xp.astype(is_feasible[..., None], value.dtype), *by_action], axis=-1)
 
 
-def _check_memory(source: str, memory: object, xp: Any) -> None:
+def _check_memory(source: str, memory: object, xp: Namespace) -> None:
     fix = "return a dict of lookahead.xp's arrays."
     if not isinstance(memory, dict):
         raise InvalidValueError(f"{source} returned the memory {memory!r:.80}: {fix}")
@@ -120,8 +120,7 @@ def _checked(planner: Planner, lookahead: Lookahead, answer: object) -> tuple[Ca
     source = f"{type(planner).__name__}.search"
     if isinstance(answer, Candidates):
         raise InvalidValueError(f"{source} returned Candidates alone: return the memory with them.")
-    is_pair = isinstance(answer, tuple) and len(answer) == 2
-    if not (isinstance(answer, tuple) and is_pair and isinstance(answer[0], Candidates)):
+    if not (isinstance(answer, tuple) and len(answer) == 2 and isinstance(answer[0], Candidates)):
         raise InvalidValueError(
             f"{source} returned {describe(answer)}: return Candidates(plans, returns), memory."
         )

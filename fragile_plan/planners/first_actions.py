@@ -37,7 +37,7 @@ def _legal_in_turn(lookahead: Lookahead, move: Array, count: int) -> Array:
     preferences = lookahead.at_root(move)[..., 0, :]
     legal_first = xp.argsort(-preferences, axis=-1, stable=True)
     n_legal = xp.isfinite(preferences).sum(-1)[..., None]
-    turns = lookahead.constant(np.arange, count) % (n_legal + (n_legal == 0))
+    turns = lookahead.constant(np.arange, count) % xp.where(n_legal > 0, n_legal, 1)
     return gather(xp, legal_first, turns)
 
 

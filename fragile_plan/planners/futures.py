@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fragile_plan.envs.base import Environment
+from fragile_plan.kernels.random import make_key
 from fragile_plan.planners.budget import Budget
 from fragile_plan.states import StatesEnv
 
@@ -55,8 +56,18 @@ def same_but_for_chance(env: Environment, one: StatesEnv, other: StatesEnv) -> b
     return np.array_equal(imagine(env, one, seed).states, imagine(env, other, seed).states)
 
 
+def make_seed(*parts: int | str) -> int:
+    """Return the seed of the future that ``parts`` name, such as a run's seed and a purpose."""
+    return make_key(*parts) % SEED_LIMIT
+
+
 def draw_seeds(rng: np.random.Generator, count: int) -> np.ndarray:
     return rng.integers(1, SEED_LIMIT, count)
+
+
+def draw_stream(rng: np.random.Generator) -> int:
+    """Return a number that gives a swarm's search random draws of its own."""
+    return int(rng.integers(2**62))
 
 
 def play_out(

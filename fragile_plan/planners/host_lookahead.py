@@ -152,8 +152,10 @@ class HostLookahead(Lookahead):
     def final_values(self, rollouts: Rollouts) -> np.ndarray | None:
         states = rollouts.states
         critic = self.setup.critic
-        asked = self.env.final_rewards(states), critic.estimate(states) if critic else None
-        estimates = [values for values in asked if values is not None]
+        final_rewards = self.env.final_rewards(states)
+        estimates = [] if final_rewards is None else [final_rewards]
+        if critic is not None:
+            estimates.append(critic.estimate(states))
         if not estimates:
             return None
         n_steps = min(rollouts.n_moves * self.setup.size.dt, self._n_steps)

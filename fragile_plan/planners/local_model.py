@@ -64,11 +64,12 @@ def fit_local_model(traces: Traces) -> LocalModel:
 
 def _deviations(values: np.ndarray, alive: np.ndarray) -> np.ndarray:
     """Return ``values``, (T, n, m), less the mean of the living, and 0 for the dead."""
-    counts = alive[..., None]
-    values = np.where(counts, values, 0.0)
-    mean = values.sum(axis=1, keepdims=True) / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    is_alive = alive[..., None]
+    n_alive = is_alive.sum(axis=1, keepdims=True)
+    values = np.where(is_alive, values, 0.0)
+    mean = values.sum(axis=1, keepdims=True) / np.maximum(n_alive, 1)
     deviations = values - mean
-    return deviations * (counts & (np.abs(deviations) > _ROUNDING * np.abs(mean)))
+    return deviations * (is_alive & (np.abs(deviations) > _ROUNDING * np.abs(mean)))
 
 
 def _regress(inputs: np.ndarray, targets: np.ndarray, ridge: float) -> np.ndarray:

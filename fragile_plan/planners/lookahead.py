@@ -241,7 +241,7 @@ class Lookahead(ABC):
             return moves
         if last_moves is None:
             at_root = self.setup.coding.to_moves(self.outset.last_action)[..., None, :]
-            last_moves = at_root + 0 * moves[..., 0, :]
+            last_moves = at_root + 0 * moves[..., 0, :]  # A row for each walker.
         loop = rollout.scan if self.setup.kind.has_scan else rollout.unroll
         return rollout.limit_rate(self.xp, loop, moves, last_moves, self.setup.rate)
 

@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from fragile_plan.core import Array, proposals, rollout
+from fragile_plan.core import Array, Namespace, proposals, rollout
 from fragile_plan.envs.bound_model import BoundModel
 from fragile_plan.envs.compiling import as_default_generator, numbers_as_tensors, torch_graph
 from fragile_plan.envs.state_forms import Leaves
@@ -164,7 +164,7 @@ def _step_closed(
     return _where(xp, is_stuck, before, after), [actions, is_stuck]
 
 
-def _where(xp: Any, flags: Array, if_true: Leaves, if_false: Leaves) -> Leaves:
+def _where(xp: Namespace, flags: Array, if_true: Leaves, if_false: Leaves) -> Leaves:
     return [
         xp.where(flags.reshape(-1, *[1] * (one.ndim - 1)), one, other)
         for one, other in zip(if_true, if_false, strict=True)

@@ -74,8 +74,15 @@ class PlanSwarm(BuiltInPlanner):
     fewest_walkers = 1
     takes_batches = True
     options = Planner.options | {
-        *("cloning", "clone_interval", "n_rivals", "reward_scale", "distance_scale"),
-        *("scale_observs", "distance_function", "selection", "hold_actions"),
+        "cloning",
+        "clone_interval",
+        "n_rivals",
+        "reward_scale",
+        "distance_scale",
+        "scale_observs",
+        "distance_function",
+        "selection",
+        "hold_actions",
     }
 
     def __post_init__(self) -> None:
@@ -225,11 +232,15 @@ def _adapt(
     credit = weights.normalised(elites * (returns > xp.max(of_kept, axis=-1, keepdims=True)))
     size_gaps = gather(xp, styles.log_sizes, lineages) - memory["log_size"]
     beta_gaps = gather(xp, styles.betas, lineages) - memory["beta"]
+    all_credit = total(credit)
     # If no change helped they were too large, unless none made any difference at all.
-    otherwise = 2 * xp.astype(all_alike(returns), returns.dtype)[..., None] - 1
-    size_step = xp.where(total(credit) > 0, weighted_total(xp, credit, size_gaps), otherwise)
-    has_failed = (total(credit) == 0) & (otherwise < 0)
-    log_size = memory["log_size"] + _SIZE_RATE * size_step - memory["haste"] * has_failed
+    are_alike = all_alike(returns)[..., None]
+    larger = xp.ones_like(all_credit)
+    blind_step = xp.where(are_alike, larger, -larger)
+    size_step = xp.where(all_credit > 0, weighted_total(xp, credit, size_gaps), blind_step)
+    has_failed = (all_credit == 0) & ~are_alike
+    further_fall = xp.where(has_failed, memory["haste"], 0.0)
+    log_size = memory["log_size"] + _SIZE_RATE * size_step - further_fall
     return {
         "log_size": _between(xp, log_size, math.log(_SMALLEST), 0.0),
         "beta": memory["beta"] + _BETA_RATE * weighted_total(xp, credit, beta_gaps),

@@ -108,7 +108,7 @@ def _judged(merit: float, of_steering: float, of_sampling: float) -> float:
     if of_steering == of_sampling:
         share = 0.5
     elif math.isinf(both):  # One of them saved a plan that was dying.
-        share = float(of_steering > of_sampling)
+        share = 1.0 if of_steering > of_sampling else 0.0
     else:
         share = of_steering / both
     return merit + _MERIT_RATE * (share - merit)

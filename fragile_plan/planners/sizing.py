@@ -1,7 +1,6 @@
 """Sharing a decision's budget among plans, moves and futures."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -9,7 +8,7 @@ from fragile_plan.envs.actions import ActionFormat
 from fragile_plan.envs.array_kinds import to_numpy
 from fragile_plan.envs.base import Environment
 from fragile_plan.errors import InvalidValueError
-from fragile_plan.planners.base import Planner
+from fragile_plan.planners.base import BasePlanner, Planner
 from fragile_plan.planners.lookahead import SearchSize
 from fragile_plan.runs.settings import StepSettings
 
@@ -89,7 +88,7 @@ def _futures(planner: Planner, env: Environment, settings: StepSettings, n_membe
     return n_members * max(round(wanted / n_members), 1)
 
 
-def first_actions_of(planner: Any, form: ActionFormat) -> np.ndarray | None:
+def first_actions_of(planner: BasePlanner, form: ActionFormat) -> np.ndarray | None:
     """Return a planner's ``first_plan``, (moves, ...), checked against the action space."""
     given = getattr(planner, "first_plan", None)
     if given is None:
@@ -100,7 +99,7 @@ def first_actions_of(planner: Any, form: ActionFormat) -> np.ndarray | None:
     return ActionFormat(form.space, "first_plan").cast(actions)
 
 
-def resting_action(planner: Any, form: ActionFormat) -> np.ndarray:
+def resting_action(planner: BasePlanner, form: ActionFormat) -> np.ndarray:
     """Return what is taken to be in force before any decision: the first planned, or nearest 0."""
     first = first_actions_of(planner, form)
     if first is not None:

@@ -23,7 +23,7 @@ from fragile_plan.models.discrete import CommonDiscrete
 from fragile_plan.models.policy import PolicyModel
 from fragile_plan.planners.base import BasePlanner
 from fragile_plan.planners.budget import Budget
-from fragile_plan.planners.futures import SEED_LIMIT, Plans, differ, draw_seeds, imagine
+from fragile_plan.planners.futures import Plans, differ, draw_seeds, draw_stream, imagine, make_seed
 from fragile_plan.planners.tree_parts.loan import Loan
 from fragile_plan.planners.tree_parts.luck import Luck
 from fragile_plan.planners.tree_parts.pace import choose_dt
@@ -210,7 +210,7 @@ class TreePlanning:
             rows = np.flatnonzero(kept.walkers.running())[:_TRIAL_STATES]
             places = [root.take(np.zeros(_TRIAL_STATES)), kept.walkers.env_states.take(rows)]
             starts = StatesEnv.merge_states(places)
-            moves = self._scenarios.swarm.draw_moves(starts, int(rng.integers(2**62)))
+            moves = self._scenarios.swarm.draw_moves(starts, draw_stream(rng))
             plans = Plans(moves.actions[:, None], moves.dt[:, None])
             luck.try_moves(starts, plans, rng, self.budget)
         self.traits.stochastic = luck.matters
@@ -242,7 +242,7 @@ class TreePlanning:
         expected = self._simulate(action, dt) if luck_is_unknown else real
         if expected is None:
             return
-        seeds = np.array([make_key(self._settings.seed, "root", self._epoch) % SEED_LIMIT])
+        seeds = np.array([make_seed(self._settings.seed, "root", self._epoch)])
         self._follow(action, dt, imagine(self._env, real, seeds))
         if luck_is_unknown and not _look_alike(expected, real):
             self.pair.depart()

@@ -1,7 +1,4 @@
-"""Building a search's parts from the settings, once.
-
-Nothing else in ``search`` reads an option, but for the stops, which ``Swarm`` hands on.
-"""
+"""Building a search's parts from the settings, once, so that its epochs read no option."""
 
 import math
 from typing import Any, NamedTuple
@@ -191,8 +188,8 @@ def explores(settings: Settings, model: Any) -> bool | None:
     if settings.cell_function is not None:
         return True
     # Each of these says how the user wants walkers to be moved or selected.
-    guides = model, None if settings.critic else _discount(settings)
-    is_guided = any(guide is not None for guide in guides) or settings.differs("ignore_clone")
+    only_discounts = not settings.critic and _discount(settings) is not None
+    is_guided = model is not None or only_discounts or settings.differs("ignore_clone")
     is_usual = settings.preset != "classic" and settings.accumulate_rewards
     return None if is_usual and not is_guided else False
 

@@ -25,9 +25,10 @@ _CALM = 32
 
 
 class Restarts:
-    """The seam, and the rule that remembers nothing. A depth is a number of epochs from the start.
+    """The base of all rules for going back. It remembers nothing, and so never does.
 
-    It is built from one walker at the start of the search, and the ``caution`` to begin with.
+    A depth is a number of epochs from the start. A rule is built from one walker at the start of
+    the search, and the ``caution`` to begin with.
     """
 
     def __init__(self, root: Population, caution: int = 0) -> None:

@@ -12,7 +12,7 @@ from numpy.random import Generator
 from fragile_plan.models.base import Model
 from fragile_plan.models.discrete import CommonDiscrete
 from fragile_plan.planners.budget import Budget
-from fragile_plan.planners.futures import Plans, draw_seeds, play_out
+from fragile_plan.planners.futures import Plans, draw_seeds, draw_stream, play_out
 from fragile_plan.planners.tree_parts.move_counts import MoveCounts
 from fragile_plan.planners.tree_parts.pair import Situation
 from fragile_plan.planners.tree_parts.scenario_values import (
@@ -91,7 +91,8 @@ class ActionScenarios:
         legal = situation.root.get("action_masks", np.ones((1, space.n)))[0]
         actions = np.flatnonzero(legal) + space.start
         depth = 1 if len(actions) <= _FEW_ACTIONS else _DEEP
-        if not situation.budget.moves_left >= depth * FEWEST_FUTURES * len(actions) > 0:
+        moves_needed = depth * FEWEST_FUTURES * len(actions)
+        if not len(actions) or situation.budget.moves_left < moves_needed:
             return None
         dts = np.minimum(sampler.sample(len(actions), rng), situation.steps_left or sampler.max_dt)
         return Plans(actions[:, None], dts[:, None])
@@ -174,7 +175,7 @@ class ActionScenarios:
         if self._may_count():
             futures = np.arange(ends.n) % (ends.n // len(firsts.dts))
             witness = partial(self._count, futures.repeat(shape.n_walkers))
-        swarm.start_from(ends, shape.n_walkers, int(rng.integers(2**62)))
+        swarm.start_from(ends, shape.n_walkers, draw_stream(rng))
         steps_left = situation.steps_left
         swarm.limit_steps(None if steps_left is None else steps_left - int(firsts.dts.min()))
         with _common_draws(swarm.model, len(firsts.dts)):

@@ -67,8 +67,12 @@ class Loan:
         saves = each is not None and settings.borrow > 0
         most = settings.max_samples or math.inf
         if hold_back:  # Averaging, if the trials call for it, makes at least one move.
-            most -= sampler.max_dt if sampler else max(self.budget.longest_move, 1)
+            most -= self.longest_move(sampler)
         self.budget.open(min(limit, most), rate, dt, deadline, saves)
+
+    def longest_move(self, sampler: DtSampler | None) -> int:
+        """Return the most steps of a move. Where the model draws them, it is the most so far."""
+        return sampler.max_dt if sampler else max(self.budget.longest_move, 1)
 
     def _typical_dt(self, sampler: DtSampler | None) -> float:
         if sampler is not None:

@@ -40,7 +40,8 @@ class MoveCounts:
     def are_ample(self) -> bool:
         """Whether there are counts enough to value actions by."""
         n_sightings = sum(count for count, _ in self._seen.values())
-        return n_sightings >= _FEWEST_SIGHTINGS * len(self._seen) > 0
+        n_outcomes = len(self._seen)
+        return n_outcomes > 0 and n_sightings >= _FEWEST_SIGHTINGS * n_outcomes
 
     def _numbers_of(self, observs: np.ndarray) -> list[int]:
         states = self._states

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.random import Generator
 
-from fragile_plan.planners.futures import Plans, draw_seeds, imagine, play_out
+from fragile_plan.planners.futures import Plans, draw_seeds, draw_stream, imagine, play_out
 from fragile_plan.planners.tree_parts.pair import Situation
 from fragile_plan.planners.tree_parts.scenario_values import (
     MOST_FUTURES,
@@ -89,7 +89,7 @@ class PlanScenarios:
     def _best_path(self, situation: Situation, size: int, horizon: int, rng: Generator) -> Path:
         swarm = self._swarm
         scenario = imagine(swarm.env, situation.root, draw_seeds(rng, 1))
-        swarm.start_from(scenario, size, int(rng.integers(2**62)))
+        swarm.start_from(scenario, size, draw_stream(rng))
         swarm.limit_steps(situation.steps_left)
         guide = None if self.last_path is None else self.last_path[0]
         swarm.extend(situation.budget, horizon, guide=guide)

@@ -65,11 +65,11 @@ class Scouting:
     def _may_scout(self, budget: Budget) -> bool:
         if self._pair.swarm.env.uses_chance:
             return False
-        if self._asked is None and self._settings.critic is not None:
-            return self._pair.swarm.traits.puzzle and budget.saves and self._settings.keep_swarm
-        if self._asked is None:
-            return budget.saves and self._settings.keep_swarm
-        return self._asked
+        if self._asked is not None:
+            return self._asked
+        if self._settings.critic is not None and not self._pair.swarm.traits.puzzle:
+            return False
+        return budget.saves and self._settings.keep_swarm
 
     def _watch_for_rewards(self, is_eager: bool) -> None:
         """Count the decisions with no reward in sight, and call for the scout after enough."""
