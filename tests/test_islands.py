@@ -106,6 +106,17 @@ def test_islands_minimise_a_function():
     assert result.replay() == pytest.approx(result.reward, abs=1e-9)
 
 
+def test_as_in_a_mapper_points_clone_only_if_that_is_asked_for(tmp_path):
+    def saved_half_way(**options):
+        run = islands(Function(rastrigin, [(-5, 4)] * 4), max_epochs=15, **options)
+        run.run()
+        run.save(tmp_path / "run.fmc")
+        return Islands.load(tmp_path / "run.fmc", env=run.env, workers=1)
+
+    assert not saved_half_way()._island.search.problem.clones
+    assert saved_half_way(cloning=True)._island.search.problem.clones
+
+
 @pytest.mark.parametrize(
     "options",
     [{"n_islands": 0}, {"interval": 0}, {"n_migrants": 16}, {"timeout": -1}, {"isles": 2}],

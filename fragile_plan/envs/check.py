@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import pickle
 import time
 from typing import Any
 
@@ -225,6 +226,6 @@ class _Check(Walks):
             return state.nbytes
         try:
             return len(cloudpickle.dumps(state))
-        except TypeError as error:
+        except (TypeError, pickle.PicklingError) as error:
             self.notes.append(f"Its states cannot go to workers or into files: {error}.")
             return None

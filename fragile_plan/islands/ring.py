@@ -105,6 +105,7 @@ class Islands(Run):
 
     def _island_options(self) -> dict[str, Any]:
         options = self.settings.without_implied(self.settings.as_options())
+        options = self.settings.without_unstated("cloning", options)  # It would turn a mapper's on.
         options |= {"workers": 1, "callbacks": None, "show_pbar": False}
         if options["max_samples"] is not None:  # The default size follows from it.
             options["max_samples"] = max(options["max_samples"] // self.n_islands, 1)
@@ -249,7 +250,8 @@ class Islands(Run):
         return dataclasses.replace(result, settings=result.settings | self._own_options())
 
     def arguments(self) -> dict[str, Any]:
-        return super().arguments() | self._own_options() | self._start | {"timeout": self.timeout}
+        arguments = self.settings.without_unstated("cloning", super().arguments())
+        return arguments | self._own_options() | self._start | {"timeout": self.timeout}
 
     def state_dict(self) -> dict[str, Any]:
         islands = [report._asdict() | {"frozen": thaw(report.frozen)} for report in self._reports]

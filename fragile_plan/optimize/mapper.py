@@ -220,6 +220,4 @@ class FunctionMapper(Swarm):
         if x0 is not None and isinstance(self.function.bounds, NamedBounds):
             x0 = self.function.bounds.for_file(x0)
         arguments = super().arguments() | self._stated | {"x0": x0}
-        if "cloning" not in self.settings.given:
-            del arguments["cloning"]  # To state it would turn it on.
-        return arguments
+        return self.settings.without_unstated("cloning", arguments)  # To state it turns it on.

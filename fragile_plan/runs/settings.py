@@ -203,6 +203,10 @@ class Settings:
         implied = {name for name in mechanisms if options.get(name) is on_by_preset}
         return {name: value for name, value in options.items() if name not in implied}
 
+    def without_unstated(self, name: str, options: Mapping[str, Any]) -> dict[str, Any]:
+        """Return ``options``, less ``name`` unless the user gave it."""
+        return {key: value for key, value in options.items() if key != name or name in self.given}
+
     def as_options(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self._options}
 

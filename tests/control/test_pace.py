@@ -62,3 +62,12 @@ def test_under_chance_gamma_discounts_each_step_of_a_chosen_dt():
     assert swarm.stochastic
     assert swarm.decision.dt == 8
     assert swarm.decision.value == pytest.approx(-8 / (1 - 0.5**8), rel=1e-4)
+
+
+@pytest.mark.parametrize("samples", [24, 300])
+def test_under_chance_the_first_move_counts_in_full_at_any_budget(samples):
+    options = {"planner": "tree", "gamma": 0.1, "dt": 1, "samples_per_step": samples}
+    swarm = fp.StepSwarm(TolledCart(True), seed=0, **options)
+    swarm.run_step()
+    assert swarm.stochastic
+    assert swarm.decision.value == pytest.approx(-1 / (1 - 0.1), rel=0.01)

@@ -68,6 +68,12 @@ def test_every_form_is_accepted():
         ("FrozenLake-v1", {"is_slipery": 0}, UnknownOptionError, "Did you mean 'is_slippery'"),
         ("FrozenLake-v1", {"map_name": "5x5"}, InvalidValueError, "5x5"),
         ("CartPole-v1", {"sticky_actions": 0.25}, UnknownOptionError, "sticky_actions"),
+        (
+            "ALE/Boxing-v5",
+            {"sticky_actions": 0.25, "repeat_action_probability": 0},
+            InvalidValueError,
+            "give only one",
+        ),
         ("CartPole-v1", {"max_episode_steps": 0}, InvalidValueError, "max_episode_steps=0"),
         ("CartPole-v1", {"is_dead": "yes"}, InvalidValueError, "is_dead='yes'"),
         (worlds.Walk(), {"stride": 2}, UnknownOptionError, "already built"),

@@ -105,6 +105,8 @@ def make_keywords(spec: EnvSpec, options: dict[str, Any]) -> dict[str, Any]:
         keywords["max_episode_steps"] = checks.check_int("max_episode_steps", time_limit)
     if not is_atari(spec):
         return keywords
+    if "sticky_actions" in options and STICKINESS in options:
+        raise InvalidValueError(f"sticky_actions is another name for {STICKINESS}: give only one.")
     for name in ("sticky_actions", STICKINESS):
         if name in options:
             keywords[STICKINESS] = checks.check_float(name, options[name], 0.0, 1.0)

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from fragile_plan.envs.base import Environment
+from fragile_plan.envs.base import Environment, is_out_of_time
 from fragile_plan.learning.actors.tasks import Tasks
 from fragile_plan.learning.stateful import Commit, Stateful, assign
 from fragile_plan.runs.checkpoint import pack_env_states, unpack_env_states
@@ -150,7 +150,7 @@ def really_ended(
     ``steps`` counts each episode so far, and ``moves.dt`` holds the steps really taken.
     """
     ended = after.per_walker("oobs") | after.per_walker("terminals")
-    at_limit = steps >= (env.max_episode_steps or np.inf)
+    at_limit = is_out_of_time(steps, env.max_episode_steps)
     in_doubt = np.flatnonzero(ended & ~after.oobs & at_limit)
     if len(in_doubt) > 0:
         ended[in_doubt] = ~env.timed_out(moves.take(in_doubt), before.take(in_doubt))

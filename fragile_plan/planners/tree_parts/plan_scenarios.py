@@ -94,7 +94,7 @@ class PlanScenarios:
         guide = None if self.last_path is None else self.last_path[0]
         swarm.extend(situation.budget, horizon, guide=guide)
         swarm.admit_endings()
-        swarm.walkers.read_first_moves(swarm.tree, self._values.discount)
+        swarm.walkers.read_first_moves(swarm.tree, self._values.step_discount)
         return swarm.leading_path()
 
     def _judge(self, situation: Situation, plans: Plans, rng: Generator) -> np.ndarray:
@@ -103,7 +103,7 @@ class PlanScenarios:
         n_plans, n_moves = plans.dts.shape
         n_futures = min(int(budget.left / plans.dts.sum()), MOST_FUTURES)
         if n_futures == 0 or n_plans == 1:
-            return np.full(n_plans, self._values.of_walkers()[swarm.walkers.get_best_index()])
+            return np.full(n_plans, self._values.of_leader())
         seeds = draw_seeds(rng, n_futures)
         ends, rewards = play_out(swarm.env, situation.root, plans, seeds, budget)
         sign = swarm.walkers.sign

@@ -27,15 +27,28 @@ class ScenarioValues:
             return settings.gamma**self._swarm.longest_dt
         return _DISCOUNT if settings.prefer_sooner else 1.0
 
+    @property
+    def step_discount(self) -> float:
+        """The same, for each simulator step."""
+        return self.discount ** (1 / self._swarm.longest_dt)
+
+    @property
+    def _sums_the_tree(self) -> bool:
+        is_appraised = self._settings.critic is not None or self._swarm.env.has_final_rewards
+        return self._settings.accumulate_rewards and not is_appraised
+
     def of_walkers(self) -> np.ndarray:
         """Return each walker's value, (n,), with the critic's part."""
-        swarm = self._swarm
-        walkers = swarm.walkers
-        is_appraised = self._settings.critic is not None or swarm.env.has_final_rewards
-        if is_appraised or not self._settings.accumulate_rewards:
+        walkers = self._swarm.walkers
+        if not self._sums_the_tree:
             return walkers.sign * walkers.returns()
-        _, returns = swarm.tree.trace(self.discount ** (1 / swarm.longest_dt))
+        _, returns = self._swarm.tree.trace(self.step_discount)
         return walkers.sign * returns[walkers.states.id_walkers]
+
+    def of_leader(self) -> float:
+        """Return the best walker's value as a plan's, whose first move counts in full."""
+        value = float(self.of_walkers()[self._swarm.walkers.get_best_index()])
+        return value / self.discount if self._sums_the_tree else value
 
     def of_each_swarm(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the value of each root's best walker, and whether its episode goes on."""
