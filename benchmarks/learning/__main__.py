@@ -53,7 +53,7 @@ def _jobs(part: str, seed: int, arguments: argparse.Namespace) -> Iterator[harne
     tasks, n_episodes = pick(list(race.TARGETS), [control.GUIDED_TASK]), pick(100, 1)
     variants: dict[str, list[dict[str, Any]]] = {
         "control": [
-            {"env_id": e, "seconds": pick(120, 0.1), "n_episodes": n_episodes} for e in tasks
+            {"env_id": e, "seconds": pick(60, 0.1), "n_episodes": n_episodes} for e in tasks
         ],
         "race": [
             {"learner": name, "env_id": e, "max_seconds": pick(120, 0), "n_episodes": n_episodes}

@@ -80,7 +80,7 @@ class ExpertIteration(Stateful, Closing):
         n_walkers, step_epochs: The size and depth of each swarm: 8 and 8; in a game 16 and 3; with
             a Box 2 and 512, where the first walker is the episode itself and never clones.
         clone_interval: Epochs between selections: 4; in a game 1; with a Box 8.
-        reward_scale, distance_scale: As in ``Swarm``, but 1 and 0, or with a Box 1 and 1.
+        reward_scale, distance_scale: As in ``Swarm``, but 1 and 0, or with a Box 0 and 1.
         exploration: The share of the walkers' moves that is uniform: 0.5, or in a game 0.25. With a
             Box it is 0, and only for the swarms that ``model`` guides.
         value_noise: In a search, values get noise of this many times their recent mean error, so
@@ -89,7 +89,8 @@ class ExpertIteration(Stateful, Closing):
             or in a game 1 and 0.8. With ``lam=1`` a game's targets are its real results.
         hidden: The layers of the built-in network: (64, 64); in a game or with a Box (128, 128).
         learning_rate, batch_size, value_coef: Of Adam and the loss: 0.002, 256 and 1. With a Box
-            0.001, 256 and 8, and the rate falls with the square root of the steps taken.
+            0.001, 256 and 8. There the rate falls with the square root of the steps taken, and
+            further while the policy changes too fast.
         replay_capacity: Decisions kept: 16,384; in a game 65,536; with a Box 4,096, or one round.
         replay_ratio, priority_alpha: Draws for each new decision, 4; and the power of a record's
             priority: 0.3, or with a Box 0.

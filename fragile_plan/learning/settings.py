@@ -67,7 +67,7 @@ class TrainingOptions(TypedDict, total=False):
     step_epochs: Annotated[int, _Option(checks.check_int, 8, game=3, continuous=512)]
     exploration: Annotated[float, _Option(_share, 0.5, game=0.25, continuous=0.0)]
     value_noise: Annotated[float, _Option(_size, 0.5, game=_UNUSED, continuous=0.0)]
-    reward_scale: Annotated[float, _Option(_size, 1.0)]
+    reward_scale: Annotated[float, _Option(_size, 1.0, continuous=0.0)]
     distance_scale: Annotated[float, _Option(_size, 0.0, continuous=1.0)]
     clone_interval: Annotated[int, _Option(checks.check_int, 4, game=1, continuous=8)]
 
@@ -119,6 +119,8 @@ class TrainingSettings(_Fields):
         if kind == "continuous":
             is_chosen = any(each.get("replay_capacity") is not None for each in (options, resumed))
             values["replay_capacity"] = _capacity_for_walkers(values, is_chosen)
+        if options.get("value_noise") and values["reward_scale"] == 0:
+            warn_user("value_noise has no effect while reward_scale is 0: give reward_scale=1 too.")
         return cls(**values)
 
 

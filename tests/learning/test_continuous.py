@@ -19,8 +19,12 @@ from fragile_plan.learning import ExpertIteration  # noqa: E402
 from fragile_plan.learning.training.advantage import (  # noqa: E402
     clipped_losses,
     log_density,
+    next_rate,
+    policy_drift,
     rate_share,
 )
+
+CROWD = {"n_envs": 8, "n_walkers": 32, "chunk_length": 16, "clone_interval": 2}
 
 
 class Slide(Environment):
@@ -81,6 +85,21 @@ def test_worked_learning_rate():
     assert [rate_share(n) for n in (0, 6000, 198_000)] == close([1, 0.5, 0.1])
 
 
+def test_the_drift_estimates_the_divergence_of_two_gaussians():
+    actions = torch.from_numpy(np.random.default_rng(0).normal(size=(100_000, 1)))
+    zeros, ones = torch.zeros_like(actions), torch.ones_like(actions)
+    log_ratios = log_density(actions, zeros + 0.2, ones) - log_density(actions, zeros, ones)
+    assert policy_drift(log_ratios) == pytest.approx(0.2**2 / 2, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("rate", "drift", "expected"),
+    [(0.5, 0.1, 0.495), (0.495, 0.01, 0.5), (1, 0.01, 1), (0.1, 9, 0.1), (0.5, math.nan, 0.495)],
+)
+def test_the_rate_falls_while_the_policy_drifts(rate, drift, expected):
+    assert next_rate(rate, 1.0, drift) == pytest.approx(expected)
+
+
 class Forgetful(torch.nn.Module):
     def __init__(self):
         super().__init__()
@@ -107,6 +126,11 @@ def test_a_replay_that_cannot_hold_a_round_is_named():
         TrainingSettings.of({"replay_capacity": 256}, "continuous")
 
 
+def test_noise_on_values_that_select_nothing_is_named():
+    with pytest.warns(UserWarning, match="value_noise has no effect"):
+        TrainingSettings.of({"value_noise": 0.5}, "continuous")
+
+
 def test_each_step_is_a_record_of_the_action_that_was_drawn():
     before, after, played = round_of(n_envs=50, n_walkers=4, chunk_length=10, temperature=0.25)
     drawn = played.records.target[:, 0, 0]
@@ -126,13 +150,14 @@ def test_walkers_go_back_to_their_episode_and_their_returns_stop_there():
 
 
 def test_walkers_clone_towards_value_but_episodes_never_do():
-    before, after, _ = round_of(1, n_envs=8, n_walkers=32, chunk_length=16, clone_interval=2)
+    before, after, _ = round_of(1, reward_scale=1, **CROWD)
     assert before[1:, :8] == close(after[:-1, :8])
     assert after[-1, 8:].mean() > 1 > abs(after[-1, :8].mean())
 
 
-def test_while_every_step_pays_the_same_walkers_spread_out_both_ways():
-    _, after, _ = round_of(0, n_envs=8, n_walkers=32, chunk_length=16, clone_interval=2)
+@pytest.mark.parametrize(("slope", "options"), [(1, {}), (0, {"reward_scale": 1})])
+def test_by_default_or_while_every_step_pays_the_same_walkers_spread_out(slope, options):
+    _, after, _ = round_of(slope, **CROWD, **options)
     places = after[-1, 8:]
     assert places.std() > 1.5 * 0.2 * 16**0.5  # The spread of free walkers is the last two factors.
     assert abs(places.mean()) < 0.5

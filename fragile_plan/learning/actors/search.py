@@ -1,11 +1,12 @@
 """Guided swarms at many roots in one batch, so that one forward pass serves them all."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from fragile_plan.envs.base import Environment
 from fragile_plan.learning.guidance import Guide, NetworkCritic, NetworkModel
+from fragile_plan.learning.policies import Categorical
 from fragile_plan.learning.settings import TrainingSettings
 from fragile_plan.runs.settings import Settings
 from fragile_plan.search.receding import RecedingSearch
@@ -78,7 +79,7 @@ class GuidedSearch:
         alive = ~self._by_root(walkers.env_states.oobs)
         voters = alive | ~alive.any(axis=1, keepdims=True)
         first_actions = self._by_root(walkers.states.init_actions)
-        form: Any = self.guide.form
+        form = cast(Categorical, self.guide.form)
         return form.target(first_actions, voters)
 
     def _count_leaves(self) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Discrete actions: a guided swarm searches at every state, and its vote is what is learnt."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from fragile_plan.learning.actors.episodes import TaskGroup
 from fragile_plan.learning.actors.rollouts import PlayedRound, RolloutBuffer
@@ -10,6 +10,7 @@ from fragile_plan.learning.actors.task_actor import TaskActor
 from fragile_plan.learning.actors.tasks import Tasks
 from fragile_plan.learning.frozen import Frozen
 from fragile_plan.learning.guidance import Guide
+from fragile_plan.learning.policies import Categorical
 from fragile_plan.learning.settings import TrainingSettings
 
 
@@ -32,7 +33,7 @@ class SearchActor(TaskActor):
     def _search_and_move(self, group: TaskGroup, guide: Guide) -> dict[str, Any]:
         prior, values = guide(group.states)
         found = self._search_for(group.task, guide.network).plan(group.states, prior, self._rng)
-        form: Any = guide.form
+        form = cast(Categorical, guide.form)
         actions = form.play(found.target, self.settings.temperature, self._rng)
         outcome = self._move(group, actions, guide)
         return {"prior": prior, "values": values, **found._asdict(), **outcome}

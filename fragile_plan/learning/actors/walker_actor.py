@@ -2,18 +2,19 @@
 
     at every move
         a walker that has ended goes back to its episode's state, as all do every step_epochs moves
-        every clone_interval moves, walkers clone onto those with more value, further from the crowd
+        every clone_interval moves, walkers clone onto those that are further from the crowd
         each walker draws an action from the policy, and plays it
 
 The first walker of each episode plays it for real, and never clones. That keeps the states in which
-the policy goes wrong among those that it learns from.
+the policy goes wrong among those that it learns from. For the same reason values steer the
+cloning only if ``reward_scale`` is given: they would replace the walkers that are about to fall.
 
 A vote on the first action would spend a whole search on one record. Among many joints it is also
 mostly noise, since a few walkers cannot cover them.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -25,7 +26,7 @@ from fragile_plan.learning.actors.task_actor import TaskActor
 from fragile_plan.learning.actors.tasks import Tasks
 from fragile_plan.learning.frozen import Frozen
 from fragile_plan.learning.guidance import Guide
-from fragile_plan.learning.policies import tempered
+from fragile_plan.learning.policies import Gaussian, tempered
 from fragile_plan.learning.settings import TrainingSettings
 from fragile_plan.learning.stateful import Migration
 
@@ -38,6 +39,7 @@ class WalkerActor(TaskActor):
     def __init__(self, tasks: Tasks, settings: TrainingSettings, seed: int) -> None:
         self._n_slots = settings.n_envs * settings.n_walkers
         super().__init__(tasks, settings, seed, self._n_slots)
+        self._form = cast(Gaussian, tasks.form)
         self._n_moves = 0
 
     def play(self, network: Frozen, version: int, next_task: Callable[[], int]) -> PlayedRound:
@@ -69,12 +71,11 @@ class WalkerActor(TaskActor):
         self._episodes.clone(slots, ancestors, seeds=self._rng.integers(2**31, size=len(slots)))
 
     def _draw_and_move(self, group: TaskGroup, guide: Guide) -> dict[str, Any]:
-        form: Any = guide.form
         prior, values = guide(group.states)
         means, deviations = prior.swapaxes(0, 1)
         noise = self._rng.standard_normal(means.shape, np.float32)
         drawn = means + tempered(deviations, self.settings.temperature) * noise
-        outcome = self._move(group, form.unscaled(drawn), guide)
+        outcome = self._move(group, self._form.unscaled(drawn), guide)
         target = np.stack([drawn, deviations], axis=1)
         return {"prior": prior, "values": values, "target": target, **outcome}
 

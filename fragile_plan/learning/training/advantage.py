@@ -26,6 +26,12 @@ _LEAST_SPREAD = 1e-20
 _MOST_GRADIENT_NORM = 2.0
 # Large steps find a gait, and small ones polish it. No run says beforehand how long it will be.
 _STEPS_AT_FULL_RATE = 2000
+# With many joints, or little noise, a step of the same size changes the policy far more. So the
+# rate falls by this factor at each step while the drift is over the limit, and else rises by it.
+_MOST_DRIFT = 0.04
+_RATE_FACTOR = 0.99
+# Old records show a drift that no rate would mend, so it keeps this share of its ceiling.
+_LEAST_RATE_SHARE = 0.1
 
 
 def log_density(actions: torch.Tensor, means: torch.Tensor, stds: torch.Tensor) -> torch.Tensor:
@@ -41,8 +47,22 @@ def clipped_losses(log_ratios: torch.Tensor, advantages: torch.Tensor) -> torch.
 
 
 def rate_share(n_steps: int) -> float:
-    """Return the share of its first learning rate that a run has after so many steps."""
+    """Return the share of its first learning rate that a run may have after so many steps."""
     return (1 + n_steps / _STEPS_AT_FULL_RATE) ** -0.5
+
+
+def policy_drift(log_ratios: torch.Tensor) -> float:
+    """Estimate the KL divergence from the policy that drew some actions to the present one.
+
+    The estimator is Schulman's r - 1 - ln r, which is never negative.
+    """
+    return float((log_ratios.expm1() - log_ratios).mean())
+
+
+def next_rate(rate: float, ceiling: float, drift: float) -> float:
+    """Return the learning rate that follows ``rate``, now that the policy has this ``drift``."""
+    wanted = rate / _RATE_FACTOR if drift <= _MOST_DRIFT else rate * _RATE_FACTOR
+    return min(max(wanted, _LEAST_RATE_SHARE * ceiling), ceiling)
 
 
 class AdvantageLearner(Learner):
@@ -65,11 +85,13 @@ class AdvantageLearner(Learner):
         self.network.eval()
         self._bounded = self._on_device(bounded)
         self._temperature = temperature
+        self._drift = 0.0  # On the batch in hand.
 
     def _step(self) -> None:
         torch.nn.utils.clip_grad_norm_(self.parameters, _MOST_GRADIENT_NORM)
+        ceiling = self.optimizer.defaults["lr"] * rate_share(self.n_steps)
         for group in self.optimizer.param_groups:
-            group["lr"] = self.optimizer.defaults["lr"] * rate_share(self.n_steps)
+            group["lr"] = next_rate(group["lr"], ceiling, self._drift)
         super()._step()
 
     def _policy_losses(
@@ -82,7 +104,9 @@ class AdvantageLearner(Learner):
         means, log_stds = policy.unbind(1)
         before = log_density(actions, old_means, tempered(old_stds, self._temperature))
         now = log_density(actions, means, tempered(log_stds.exp(), self._temperature))
-        losses = clipped_losses(now - before, self._standardised(advantages))
+        log_ratios = now - before
+        self._drift = policy_drift(log_ratios.detach())
+        losses = clipped_losses(log_ratios, self._standardised(advantages))
         excess = (means[:, self._bounded].abs() - 1).relu()
         return losses + _OUTSIDE_PENALTY * excess.square().sum(-1)
 
