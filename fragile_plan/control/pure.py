@@ -58,7 +58,7 @@ def decide_from(
     setup: Setup,
     model: BoundModel,
     leaves: Leaves,
-    draws: Draws,
+    draws: Draws | None,
     make_lookahead: MakeLookahead,
 ) -> tuple[PureMemory, Conclusion, Leaves]:
     """Search once. Return the next memory, the conclusion, and the roots after any delay."""
