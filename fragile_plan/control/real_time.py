@@ -141,9 +141,8 @@ class RealTime(Closing):
         self._is_error_reported = False
         self._is_closed = False
         self._change = threading.Condition()
-        self._model_in_use = (
-            threading.Lock()
-        )  # By a decision, or to predict an earlier one's states.
+        # Held by a decision, or to predict an earlier one's states.
+        self._model_in_use = threading.Lock()
         self._thread = threading.Thread(target=self._keep_planning, name="RealTime", daemon=True)
 
     def observe(self, state: Any, *, params: Any = None, age: float = 0.0) -> None:

@@ -8,6 +8,7 @@ from fragile_plan.envs.base import Environment
 from fragile_plan.learning.guidance import Guide, NetworkCritic, NetworkModel
 from fragile_plan.learning.policies import Categorical
 from fragile_plan.learning.settings import TrainingSettings
+from fragile_plan.planners.futures import draw_stream
 from fragile_plan.runs.settings import Settings
 from fragile_plan.search.receding import RecedingSearch
 from fragile_plan.states import StatesEnv
@@ -62,7 +63,7 @@ class GuidedSearch:
         )
 
     def _start(self, roots: StatesEnv, policy: np.ndarray, rng: np.random.Generator) -> None:
-        stream = int(rng.integers(2**62))
+        stream = draw_stream(rng)
         # A swarm that knew the episode's own random future would teach moves that need luck.
         seeds = rng.integers(2**31, size=roots.n)
         roots = self.env.reseed(roots, np.asarray(seeds)).copy()
